@@ -1,0 +1,92 @@
+// Package integration tests the built binary against real sockets.
+//
+// A test starts a testvendor, starts a node in front of it, makes calls, and
+// judges by what the vendor saw. It asserts counts, order and lower bounds,
+// which a busy machine cannot break.
+package integration
+
+import (
+	"flag"
+	"fmt"
+	"io/fs"
+	"log"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+)
+
+// patience bounds every wait for something that must happen. Only a failing test uses it up.
+const patience = 45 * time.Second
+
+// binary is the path of the outpace that TestMain built.
+var binary string
+
+func TestMain(m *testing.M) {
+	// These tests mostly sleep, so more may overlap than there are cores.
+	// The command line is parsed afterwards, and wins.
+	if err := flag.Set("test.parallel", "12"); err != nil {
+		log.Fatal(err)
+	}
+	flag.Parse()
+
+	dir, err := os.MkdirTemp("", "outpace-integration")
+	if err != nil {
+		log.Fatal(err)
+	}
+	binary = filepath.Join(dir, "outpace")
+	code := 1
+	if err := build(); err != nil {
+		log.Print(err)
+	} else {
+		code = m.Run()
+	}
+	_ = os.RemoveAll(dir)
+	os.Exit(code)
+}
+
+// build compiles the binary, with the race detector if the tests have it.
+func build() error {
+	args := []string{"build", "-o", binary}
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		args = append(args, "-race")
+	}
+	if out, err := exec.Command("go", append(args, "../cmd/outpace")...).CombinedOutput(); err != nil {
+		return fmt.Errorf("building outpace: %w\n%s", err, out)
+	}
+	return nil
+}
+
+// dependOnSources makes "go test" drop its cached result when the product
+// changes. The cache sees only imports, and files opened during a test.
+var dependOnSources = sync.OnceFunc(func() {
+	for _, root := range []string{"../cmd", "../caddymodule", "../internal", "../go.mod"} {
+		_ = filepath.WalkDir(root, func(string, fs.DirEntry, error) error { return nil })
+	}
+})
+
+// eventually waits until done reports true.
+func eventually(tb testing.TB, what string, done func() bool) {
+	tb.Helper()
+	for deadline := time.Now().Add(patience); !done(); time.Sleep(20 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			tb.Fatalf("gave up waiting for %s", what)
+		}
+	}
+}
+
+// receive waits for the next value on a channel.
+func receive[T any](tb testing.TB, from <-chan T) T {
+	tb.Helper()
+	select {
+	case value := <-from:
+		return value
+	case <-time.After(patience):
+		tb.Fatal("gave up waiting on a channel")
+		panic("unreachable")
+	}
+}

@@ -1,0 +1,111 @@
+package integration
+
+import (
+	"fmt"
+	"net/http"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/outpace-proxy/outpace/integration/testvendor"
+)
+
+// wantRefused fails the test unless the config is refused with an error that holds every part.
+func wantRefused(t *testing.T, n *node, config string, parts ...string) {
+	t.Helper()
+	n.write(config)
+	_, err := n.cli("validate", "--config", n.config)
+	if err == nil {
+		t.Fatal("the config was accepted")
+	}
+	// The folder is named after the test, and must not pass for the cause.
+	message := strings.ReplaceAll(err.Error(), n.dir, "")
+	for _, part := range parts {
+		if !strings.Contains(message, part) {
+			t.Errorf("the error lacks %q: %s", part, message)
+		}
+	}
+}
+
+func TestCaddyfileMistakesAreRefusedWithPlaceAndCause(t *testing.T) {
+	t.Parallel()
+	const vendor = "vendor api http://127.0.0.1:1"
+	for _, tc := range []struct{ name, outpace, site, cause string }{
+		{"unknown global option", "vendr api # here", "outpace", "vendr"},
+		{"unknown option", block(vendor, "rat 5/s # here"), "outpace", "rat"},
+		{"unknown nested option", block(vendor, block("retry", "atempts 2 # here")), "outpace", "atempts"},
+		{"repeated option", block(vendor, "queue 5", "queue 6 # here"), "outpace", "queue"},
+		{"repeated vendor", vendor + "\n" + vendor + " # here", "outpace", "api"},
+		{"missing value", block(vendor, "concurrency # here"), "outpace", "concurrency"},
+		{"surplus value", block(vendor, "queue 5 6 # here"), "outpace", "queue"},
+		{"rate without a window", block(vendor, "rate 100 # here"), "outpace", "100"},
+		{"rate with an unknown unit", block(vendor, "rate 5/fortnight # here"), "outpace", "fortnight"},
+		{"ambiguous rate", block(vendor, "rate 1,5/s # here"), "outpace", "1,5"},
+		{"zero rate", block(vendor, "rate 0/s # here"), "outpace", "0/s"},
+		{"negative rate", block(vendor, "rate -5/s # here"), "outpace", "-5"},
+		{"zero burst", block(vendor, "rate 5/s burst 0 # here"), "outpace", "burst"},
+		{"zero concurrency", block(vendor, "concurrency 0 # here"), "outpace", "concurrency"},
+		{"bad duration", block(vendor, "max_wait soon # here"), "outpace", "soon"},
+		{"bad size", block(vendor, "max_buffer lots # here"), "outpace", "lots"},
+		{"bad status", block(vendor, "defer_status 200 # here"), "outpace", "429"},
+		{"URL without a scheme", "vendor api api.example # here", "outpace", "http"},
+		{"unknown matcher", block(vendor, "idempotent @reads # here"), "outpace", "@reads"},
+		{"unknown placeholder", block(vendor, "header_up X-Id {heder.Id} # here"), "outpace", "heder.Id"},
+		{"unknown vendor", vendor, "outpace strype # here", "strype"},
+	} {
+		t.Run(tc.name, func(t *testing.T) {
+			t.Parallel()
+			n := newNode(t)
+			config := n.caddyfile(tc.outpace, tc.site)
+			before, _, _ := strings.Cut(config, "# here")
+			wantRefused(t, n, config, fmt.Sprint("Caddyfile:", strings.Count(before, "\n")+1), tc.cause)
+		})
+	}
+}
+
+func TestMistakesWithoutALineNameVendorAndOption(t *testing.T) {
+	t.Parallel()
+	const vendor = "vendor acme http://127.0.0.1:1"
+	n := newNode(t)
+	wantRefused(t, n, n.caddyfile(block(vendor, "header_up X-Token {env.OUTPACE_TEST_UNSET}"), "outpace"),
+		"acme", "header_up", "OUTPACE_TEST_UNSET")
+	wantRefused(t, n, n.caddyfile(block(vendor, block("transport", "versions 3")), "outpace"), "HTTP/3")
+
+	config := adapt(n, n.caddyfile(block(vendor, "concurrency 777"), "outpace"))
+	wantRefused(t, n, strings.Replace(config, ":777", ":-1", 1), "acme", "concurrency")
+	wantRefused(t, n, strings.Replace(config, `"concurrency"`, `"concurency"`, 1), "concurency")
+}
+
+// adapt returns a Caddyfile's JSON form, and has the node read JSON from now on.
+func adapt(n *node, caddyfile string) string {
+	n.tb.Helper()
+	n.write(caddyfile)
+	config, err := n.cli("adapt", "--config", n.config)
+	if err != nil {
+		n.tb.Fatal(err)
+	}
+	n.config = filepath.Join(n.dir, "config.json")
+	return config
+}
+
+func TestConfigLoadsHoweverItIsSaved(t *testing.T) {
+	t.Parallel()
+	for name, save := range map[string]func(*node, string) string{
+		"CRLF":            func(_ *node, text string) string { return strings.ReplaceAll(text, "\n", "\r\n") },
+		"byte-order mark": func(_ *node, text string) string { return "\ufeff" + text },
+		"JSON":            adapt,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			v, n := testvendor.Start(t, testvendor.Options{Handler: atFirst(1, reply(http.StatusInternalServerError))}), newNode(t)
+			n.write(save(n, n.caddyfile(vendorBlock("api", v, "rate 2/Hour", "defer_status 429", "header_up X-Team core",
+				"@reads path /search", "idempotent @reads", block("retry", "statuses 500")), "outpace")))
+			n.start()
+			n.call(http.MethodPost, "/api/search", "").want(t, http.StatusOK, "Outpace-Attempts: 2")
+			n.get("/api/").wantError(t, http.StatusTooManyRequests, "rate", "not-sent")
+			if got := wantArrivals(t, v, 2)[0].Header.Get("X-Team"); got != "core" {
+				t.Errorf("X-Team = %q, want core", got)
+			}
+		})
+	}
+}

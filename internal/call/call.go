@@ -1,0 +1,98 @@
+// Package call holds the words that the other packages share: what a call
+// asks for, what an answer says, and why a call is refused.
+package call
+
+import (
+	"fmt"
+	"iter"
+	"strings"
+)
+
+// Call describes one call to a vendor, with no text in it that is secret.
+type Call struct {
+	Claim
+	Priority Priority
+	Caller   string
+	// Shape identifies the matchers, keys and costs that described the call.
+	// After a reload that changes them, a waiting call is described again.
+	Shape string
+	// Seq is the call's order of arrival. The gate sets it once, so that a
+	// retry keeps its place.
+	Seq uint64
+}
+
+// Claim is all that one attempt takes, together or not at all.
+type Claim struct {
+	Host    Key // shares a breaker, and pauses of the whole vendor
+	Scope   Key // shares pauses and reported quota
+	Charges []Charge
+	// Calls and Cost count against reported quota. Calls is above 1 only in a
+	// forecast, whose claim includes the calls ahead.
+	Calls, Cost int64
+}
+
+// Charge is a claim's part in one limit.
+type Charge struct {
+	Limit string // empty for the vendor's own
+	Key   Key    // differs between limits, even for the same text
+	Cost  int64
+	Slots int // if not zero, a concurrency cap below the limit's own
+}
+
+// MaxCost bounds a cost and a rate's count, so that sums of them are exact in
+// a float64 too.
+const MaxCost = 1e12
+
+// Resource is something for which calls wait in line.
+type Resource struct {
+	Kind ResourceKind
+	Key  Key
+}
+
+// ResourceKind tells apart the roles of one key.
+type ResourceKind uint8
+
+// The kinds of resource.
+const (
+	OfLimit ResourceKind = iota // the rates and slots of one limit and key
+	OfScope
+	OfHost
+)
+
+// Resources yields everything that can hold the claim up.
+func (c *Claim) Resources() iter.Seq[Resource] {
+	return func(yield func(Resource) bool) {
+		if !yield(Resource{OfHost, c.Host}) || !yield(Resource{OfScope, c.Scope}) {
+			return
+		}
+		for _, charge := range c.Charges {
+			if !yield(Resource{OfLimit, charge.Key}) {
+				return
+			}
+		}
+	}
+}
+
+// Priority says which calls go first.
+type Priority uint8
+
+// The priorities, highest first.
+const (
+	High Priority = iota
+	Normal
+	Background
+)
+
+var priorityNames = [...]string{"high", "normal", "background"}
+
+func (p Priority) String() string { return priorityNames[p] }
+
+// ParsePriority reads a priority's name in any letter case.
+func ParsePriority(text string) (Priority, error) {
+	for p, name := range priorityNames {
+		if strings.EqualFold(strings.TrimSpace(text), name) {
+			return Priority(p), nil
+		}
+	}
+	return Normal, fmt.Errorf("must be one of %s", strings.Join(priorityNames[:], ", "))
+}

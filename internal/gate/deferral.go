@@ -1,0 +1,62 @@
+package gate
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/outpace-proxy/outpace/internal/call"
+	"github.com/outpace-proxy/outpace/internal/ledger"
+)
+
+// Paused is the deferral for a call whose vendor asked for too long a wait.
+func (g *Gate) Paused(c *call.Call, wait time.Duration) *call.Refusal {
+	return g.deferral(c, &ledger.Block{Reason: call.VendorPause, Wait: wait})
+}
+
+// deferral tells a caller when to come back: after the block, and after its
+// own calls that were told to come back before it.
+func (g *Gate) deferral(c *call.Call, b *ledger.Block) *call.Refusal {
+	wait := jitter(b.Wait)
+	if b.Rate != nil {
+		if spread, ok := g.backlog.add(time.Now(), c, b); ok {
+			wait = spread
+		}
+	}
+	return call.Defer(b.Reason, wait, "%s %s", g.vendor, explain(b))
+}
+
+func (g *Gate) queueFull(ctx context.Context, c *call.Call) *call.Refusal {
+	full := ledger.Block{}
+	if b, _ := g.ledger.Peek(ctx, &c.Claim); b != nil { // a failed forecast only shortens Retry-After
+		full = *b
+	}
+	full.Reason = call.QueueFull
+	return g.deferral(c, &full)
+}
+
+func explain(b *ledger.Block) string {
+	switch b.Reason {
+	case call.Rate:
+		return "is at its " + describe(b.Limit, b.Rate.Text)
+	case call.Concurrency:
+		return "is at its " + describe(b.Limit, fmt.Sprintf("%d calls at once", b.Limit.Concurrency))
+	case call.VendorPause:
+		return "has asked for a pause"
+	case call.VendorQuota:
+		return "reports that its quota is used up"
+	case call.BreakerOpen:
+		return "is failing, so its breaker is open"
+	case call.Overloaded:
+		return "has as many keys in use as max_keys allows"
+	default:
+		return "has too many calls waiting"
+	}
+}
+
+func describe(l *ledger.Limit, amount string) string {
+	if l.Name == "" {
+		return "limit of " + amount
+	}
+	return l.Name + " limit of " + amount
+}

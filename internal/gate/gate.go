@@ -1,0 +1,188 @@
+// Package gate decides which calls wait, and for how long.
+//
+// It has no goroutine of its own. A call that meets no line asks the ledger
+// directly. Any other waits to be given the turn in its line, asks the ledger
+// itself, and passes the turn on. So the ledger is never called under the
+// gate's lock, and no grant is made for a caller that has stopped waiting.
+package gate
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/outpace-proxy/outpace/internal/call"
+	"github.com/outpace-proxy/outpace/internal/ledger"
+	"github.com/outpace-proxy/outpace/internal/queue"
+	"github.com/outpace-proxy/outpace/internal/retry"
+)
+
+// ErrStale says that a reload changed how calls are described. The call must
+// be described again, and keeps its place if it keeps its Seq.
+var ErrStale = errors.New("the call was described by an earlier config")
+
+// Policy is the part of a vendor's config that the gate applies.
+type Policy struct {
+	Rules   ledger.Rules
+	Queue   int            // calls that may wait at once
+	Breaker *BreakerPolicy // nil for none
+	Shape   string         // that calls must have
+	Log     *zap.Logger
+}
+
+// Gate admits one vendor's calls. It outlives reloads.
+type Gate struct {
+	vendor   string
+	ledger   ledger.Ledger
+	policy   atomic.Pointer[Policy]
+	seq      atomic.Uint64
+	breakers breakers
+	backlog  backlog
+	stopping chan struct{}
+	stop     sync.Once
+	crowd    atomic.Int64 // len(waiters), for those who would rather not lock
+
+	mu       sync.Mutex // guards the fields below; never held during I/O
+	queue    *queue.Queue
+	waiters  map[*call.Call]*waiter
+	turns    map[call.Resource]*turn
+	admitted int // waiters that hold a place in the queue
+}
+
+// New returns a gate, which must be configured before use.
+func New(vendor string, l ledger.Ledger) *Gate {
+	g := &Gate{
+		vendor:   vendor,
+		ledger:   l,
+		stopping: make(chan struct{}),
+		queue:    queue.New(),
+		waiters:  make(map[*call.Call]*waiter),
+		turns:    make(map[call.Resource]*turn),
+	}
+	g.breakers.gate = g
+	return g
+}
+
+// Configure applies a policy at once, to waiting calls too.
+func (g *Gate) Configure(p *Policy) {
+	g.ledger.Configure(p.Rules)
+	g.policy.Store(p)
+	g.reconsider()
+}
+
+// Salt is what the keys in a call's description must be hashed with.
+func (g *Gate) Salt() call.Salt { return g.ledger.Salt() }
+
+// Stop defers every call that waits, and every later one. Passes stay valid.
+func (g *Gate) Stop() {
+	g.stop.Do(func() { close(g.stopping) })
+	g.breakers.stop()
+}
+
+// Stopping is closed by Stop.
+func (g *Gate) Stopping() <-chan struct{} { return g.stopping }
+
+// Acquire waits up to budget for room in all of the call's limits. The error
+// is a *call.Refusal, ErrStale, or the context's.
+func (g *Gate) Acquire(ctx context.Context, c *call.Call, budget time.Duration) (*Pass, error) {
+	if c.Seq == 0 {
+		c.Seq = g.seq.Add(1)
+	}
+	deadline := time.Now().Add(budget)
+	line, contended := g.contended(c)
+	if !contended {
+		pass, block, err := g.try(ctx, c)
+		if block == nil {
+			return pass, err
+		}
+		if block.Wait > budget || budget <= 0 {
+			return nil, g.deferral(c, block)
+		}
+		line = block.On
+	}
+	return g.wait(ctx, c, line, deadline)
+}
+
+func (g *Gate) contended(c *call.Call) (call.Resource, bool) {
+	if g.crowd.Load() == 0 {
+		return call.Resource{}, false
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.queue.Contended(c)
+}
+
+// try returns one of a pass, a block that is worth waiting on, and an error.
+func (g *Gate) try(ctx context.Context, c *call.Call) (*Pass, *ledger.Block, error) {
+	p := g.policy.Load()
+	if err := g.hopeless(ctx, p, c); err != nil {
+		return nil, nil, err
+	}
+	permit, block := g.breakers.allow(p, c.Host)
+	if block != nil {
+		return g.blocked(c, block)
+	}
+	grant, block, err := g.ledger.Take(ctx, &c.Claim)
+	if grant == nil {
+		permit.void()
+		if err != nil {
+			return nil, nil, g.storeDown(ctx)
+		}
+		return g.blocked(c, block)
+	}
+	g.backlog.touch(time.Now(), c)
+	return &Pass{gate: g, policy: p, call: c, grant: grant, permit: permit}, nil, nil
+}
+
+func (g *Gate) blocked(c *call.Call, block *ledger.Block) (*Pass, *ledger.Block, error) {
+	if immediate(block) {
+		return nil, nil, g.deferral(c, block)
+	}
+	return nil, block, nil
+}
+
+// immediate reports whether a block defers calls whatever their budget.
+func immediate(b *ledger.Block) bool {
+	return b.Reason == call.Overloaded || b.Reason == call.BreakerOpen && b.Wait > 0
+}
+
+// hopeless returns why no wait could help the call, or nil.
+func (g *Gate) hopeless(ctx context.Context, p *Policy, c *call.Call) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-g.stopping:
+		return g.shuttingDown()
+	default:
+	}
+	if c.Shape != p.Shape {
+		return ErrStale
+	}
+	for _, charge := range c.Charges {
+		l := p.Rules.Limits[charge.Limit]
+		for i := range l.Rates {
+			if charge.Cost > l.Rates[i].Capacity() {
+				return call.Refuse(call.BadRequest, "a cost of %d can never fit %s's %s", charge.Cost, g.vendor, describe(l, l.Rates[i].Text))
+			}
+		}
+	}
+	return nil
+}
+
+func (g *Gate) shuttingDown() *call.Refusal {
+	return call.Defer(call.ShuttingDown, 0, "the proxy for %s is shutting down", g.vendor)
+}
+
+func (g *Gate) storeDown(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return call.Defer(call.StoreDown, jitter(time.Second), "the store that counts %s's quota is unavailable", g.vendor)
+}
+
+func jitter(d time.Duration) time.Duration { return retry.Jitter(d, rand.Float64()) }

@@ -1,0 +1,229 @@
+package gate
+
+import (
+	"context"
+	"time"
+
+	"github.com/outpace-proxy/outpace/internal/call"
+	"github.com/outpace-proxy/outpace/internal/ledger"
+)
+
+// waiter is a call in the queue. Its goroutine is told by signal to look at
+// its orders, which the gate's lock guards.
+type waiter struct {
+	call     *call.Call
+	deadline time.Time
+	signal   chan struct{}
+	admitted bool
+	orders
+}
+
+type orders struct {
+	try   bool // it has the turn in its line
+	judge bool // its forecast is out of date
+	shed  bool // it was taken out of a full queue
+}
+
+func (w *waiter) notify() {
+	select {
+	case w.signal <- struct{}{}:
+	default:
+	}
+}
+
+func (g *Gate) wait(ctx context.Context, c *call.Call, line call.Resource, deadline time.Time) (pass *Pass, err error) {
+	w := g.enqueue(c, line, deadline)
+	defer func() { g.leave(w, pass != nil) }()
+	if err := g.judge(ctx, w); err != nil {
+		return nil, err
+	}
+	g.admit(w)
+
+	timer := time.NewTimer(time.Until(deadline))
+	defer timer.Stop()
+	for expired := false; pass == nil && err == nil; {
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-g.stopping:
+			return nil, g.shuttingDown()
+		case <-w.signal:
+		case <-timer.C:
+			expired = true
+		}
+		switch o := g.takeOrders(w, expired); {
+		case o.shed:
+			err = g.queueFull(ctx, c)
+		case o.try:
+			pass, err = g.takeTurn(ctx, w, expired)
+		case expired:
+			err = g.overdue(ctx, w)
+		case o.judge:
+			err = g.judge(ctx, w)
+		}
+	}
+	return pass, err
+}
+
+func (g *Gate) enqueue(c *call.Call, line call.Resource, deadline time.Time) *waiter {
+	w := &waiter{call: c, deadline: deadline, signal: make(chan struct{}, 1)}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.waiters[c] = w
+	g.crowd.Add(1)
+	g.advance(g.queue.Add(c, line))
+	return w
+}
+
+// admit gives a place to a call whose forecast is within its budget. A call
+// that is deferred on its forecast never costs another its place.
+func (g *Gate) admit(w *waiter) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if w.shed {
+		return
+	}
+	w.admitted = true
+	g.admitted++
+	for g.admitted > g.policy.Load().Queue {
+		victim := g.waiters[g.queue.Victim()]
+		victim.shed = true
+		victim.notify()
+		g.remove(victim, false)
+	}
+}
+
+func (g *Gate) takeOrders(w *waiter, expired bool) orders {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if expired && !w.shed && g.queue.Head(g.queue.Line(w.call)) == w.call {
+		g.rouse(g.queue.Line(w.call)) // room may have come at this very moment
+	}
+	o := w.orders
+	w.judge = false
+	return o
+}
+
+// takeTurn tries the call at the head of a line. It returns nothing if the
+// call should go on waiting.
+func (g *Gate) takeTurn(ctx context.Context, w *waiter, expired bool) (*Pass, error) {
+	pass, block, err := g.try(ctx, w.call)
+	if block == nil {
+		return pass, err
+	}
+	if expired || w.misses(block) {
+		return nil, g.deferral(w.call, block)
+	}
+	g.park(w, block)
+	return nil, nil
+}
+
+func (w *waiter) misses(block *ledger.Block) bool {
+	return block.Wait > 0 && block.Wait > time.Until(w.deadline)
+}
+
+// judge returns a deferral for a call that is forecast to miss its budget.
+func (g *Gate) judge(ctx context.Context, w *waiter) error {
+	block, err := g.forecast(ctx, w)
+	if block != nil && (immediate(block) || w.misses(block)) {
+		return g.deferral(w.call, block)
+	}
+	return err
+}
+
+func (g *Gate) forecast(ctx context.Context, w *waiter) (*ledger.Block, error) {
+	p := g.policy.Load()
+	if err := g.hopeless(ctx, p, w.call); err != nil {
+		return nil, err
+	}
+	if block := g.breakers.open(p, w.call.Host); block != nil {
+		return block, nil
+	}
+	claim := &w.call.Claim
+	g.mu.Lock()
+	if !w.shed {
+		claim = g.queue.Forecast(w.call)
+	}
+	g.mu.Unlock()
+	block, err := g.ledger.Peek(ctx, claim)
+	if err != nil {
+		return nil, g.storeDown(ctx)
+	}
+	return block, nil
+}
+
+// overdue is the answer to a call whose budget ended behind other calls.
+func (g *Gate) overdue(ctx context.Context, w *waiter) error {
+	block, err := g.forecast(ctx, w)
+	if err != nil {
+		return err
+	}
+	if block == nil {
+		block = g.lineBlock(w)
+	}
+	return g.deferral(w.call, block)
+}
+
+// lineBlock is what last held up the line in which w stands.
+func (g *Gate) lineBlock(w *waiter) *ledger.Block {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if !w.shed {
+		if t := g.turns[g.queue.Line(w.call)]; t != nil && t.block != nil {
+			return t.block
+		}
+	}
+	return &ledger.Block{Reason: call.QueueFull}
+}
+
+func (g *Gate) leave(w *waiter, granted bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if !w.shed {
+		g.remove(w, granted)
+	}
+}
+
+func (g *Gate) remove(w *waiter, granted bool) {
+	delete(g.waiters, w.call)
+	g.crowd.Add(-1)
+	if w.admitted {
+		g.admitted--
+	}
+	line := g.queue.Remove(w.call, granted)
+	t := g.turns[line]
+	if t.trying == w {
+		t.trying = nil
+	}
+	if t.refused == w {
+		t.refused = nil
+	}
+	g.advance(line)
+}
+
+// rejudge has the waiting calls that need r check their forecasts.
+func (g *Gate) rejudge(r call.Resource) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for c, w := range g.waiters {
+		for needed := range c.Resources() {
+			if needed == r {
+				w.judge = true
+				w.notify()
+			}
+		}
+	}
+}
+
+// reconsider has every waiting call check its forecast, and every line try again.
+func (g *Gate) reconsider() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, w := range g.waiters {
+		w.judge = true
+		w.notify()
+	}
+	for line := range g.turns {
+		g.rouse(line)
+	}
+}

@@ -1,0 +1,199 @@
+package ledger
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"github.com/outpace-proxy/outpace/internal/call"
+	"github.com/outpace-proxy/outpace/internal/limit"
+)
+
+// grant is Memory's Grant.
+type grant struct {
+	m       *Memory
+	claim   *call.Claim
+	tick    uint64
+	scope   *entry
+	charges []charge // in the claim's order
+
+	answered, arrived, finished bool
+}
+
+type charge struct {
+	entry   *entry // nil if the limit is gone
+	cost    int64
+	limit   *Limit        // whose rates `seen` speaks of
+	seen    time.Duration // rates with a margin up to this have seen it arrive
+	spentAt time.Time     // when the first of them did
+}
+
+const unseen time.Duration = -1
+
+func (m *Memory) grant(now time.Time, claim *call.Claim) *grant {
+	g := &grant{m: m, claim: claim, tick: m.nextTick(), scope: m.keys.pin(claim.Scope)}
+	g.scope.scope.admit(now, g.tick)
+	g.scope.scope.flying.calls++
+	g.scope.scope.flying.cost += claim.Cost
+	if host := m.keys.entries[claim.Host]; host != nil {
+		host.scope.admit(now, g.tick)
+	}
+	g.charges = make([]charge, len(claim.Charges))
+	for i, c := range claim.Charges {
+		if l := m.rules.Limits[c.Limit]; l != nil {
+			e := m.keys.pin(c.Key)
+			e.adopt(now, l)
+			e.hold(c.Cost)
+			e.slots++
+			g.charges[i] = charge{entry: e, cost: c.Cost, limit: l, seen: unseen}
+		}
+	}
+	return g
+}
+
+// change runs one step of the grant's life under the ledger's lock.
+func (g *grant) change(step func(now time.Time)) {
+	g.m.mu.Lock()
+	defer g.m.mu.Unlock()
+	if g.arrived && g.finished {
+		return
+	}
+	now := time.Now()
+	step(now)
+	if g.arrived && g.finished {
+		g.m.keys.unpin(now, g.scope)
+		for _, c := range g.charges {
+			if c.entry != nil {
+				g.m.keys.unpin(now, c.entry)
+			}
+		}
+	}
+}
+
+func (g *grant) Arrive(sinceWritten time.Duration) {
+	g.change(func(now time.Time) { g.arrive(now, sinceWritten, true) })
+}
+
+func (g *grant) Answer(_ context.Context, verdict *call.Verdict) (effect Effect) {
+	g.change(func(now time.Time) {
+		g.arrive(now, limit.UntilAnswered, true)
+		if verdict.Free {
+			for i := range g.charges {
+				g.charges[i].settle(now, 0)
+			}
+		}
+		effect = g.land(now, verdict, true)
+	})
+	return effect
+}
+
+func (g *grant) Settle(i int, cost int64) {
+	g.change(func(now time.Time) { g.charges[i].settle(now, cost) })
+}
+
+func (g *grant) Finish() {
+	g.change(func(now time.Time) { g.finish(now, &call.Verdict{}) })
+}
+
+func (g *grant) Cancel() {
+	g.change(func(now time.Time) {
+		g.arrive(now, limit.UntilAnswered, false)
+		g.finish(now, &call.Verdict{Free: true})
+	})
+}
+
+// arrive releases the hold in the rates whose margin has passed, and spends
+// the charge there if the call was sent.
+func (g *grant) arrive(now time.Time, sinceWritten time.Duration, sent bool) {
+	if g.arrived {
+		return
+	}
+	g.arrived = sinceWritten == limit.UntilAnswered
+	for i := range g.charges {
+		if c := &g.charges[i]; c.entry != nil {
+			c.arrive(now, sinceWritten, sent)
+		}
+	}
+}
+
+func (c *charge) arrive(now time.Time, sinceWritten time.Duration, sent bool) {
+	a := &c.entry.account
+	if c.limit != a.limit { // a reload made new meters, each of which holds the charge
+		c.limit, c.seen = a.limit, unseen
+	}
+	for i := range a.meters {
+		if margin := a.limit.Rates[i].Margin; margin <= c.seen || margin > sinceWritten {
+			continue
+		}
+		a.meters[i].held -= c.cost
+		if sent && c.cost > 0 {
+			a.meters[i].Spend(now, c.cost)
+		}
+		if c.spentAt.IsZero() {
+			c.spentAt = now
+		}
+	}
+	c.seen = max(c.seen, sinceWritten)
+	if sinceWritten == limit.UntilAnswered {
+		a.held -= c.cost
+	}
+}
+
+func (c *charge) settle(now time.Time, cost int64) {
+	if c.entry == nil {
+		return
+	}
+	for _, m := range c.entry.meters {
+		if cost > c.cost {
+			m.Spend(now, cost-c.cost)
+		} else {
+			m.Refund(now, c.spentAt, c.cost-cost)
+		}
+	}
+	c.cost = cost
+}
+
+// finish frees the slots. silence is what to learn if no answer came.
+func (g *grant) finish(now time.Time, silence *call.Verdict) {
+	if g.finished {
+		return
+	}
+	g.finished = true
+	g.land(now, silence, false)
+	for _, c := range g.charges {
+		if c.entry != nil {
+			c.entry.slots--
+		}
+	}
+}
+
+// land ends the call's flight, once, and applies the verdict to its scope.
+func (g *grant) land(now time.Time, verdict *call.Verdict, answered bool) (effect Effect) {
+	if g.answered {
+		return effect
+	}
+	g.answered = true
+	m, own := g.m, &g.scope.scope
+	own.flying.calls--
+	own.flying.cost -= g.claim.Cost
+	tightened := own.learn(now, g.tick, m.nextTick(), g.claim.Cost, verdict)
+	for _, e := range [...]*entry{g.scope, m.keys.entries[g.claim.Host]} {
+		if e == nil {
+			continue
+		}
+		e.scope.endProbe(g.tick, answered)
+		if answered && !verdict.Pauses() && verdict.Status < http.StatusInternalServerError {
+			e.scope.succeed(g.tick)
+		}
+	}
+	if verdict.Pauses() {
+		paused := g.scope
+		if verdict.Whole {
+			paused = m.keys.get(g.claim.Host)
+		}
+		effect = paused.scope.pause(now, g.tick, m.tick, verdict.Wait, m.rules.Backoff)
+		m.keys.schedule(now, paused)
+	}
+	effect.Tightened = effect.Tightened || tightened
+	return effect
+}

@@ -1,0 +1,112 @@
+// Package ledger records what one vendor's calls have spent and hold, and
+// what the vendor has paused or reported.
+//
+// A charge is held from its grant, and spent once its request has surely
+// arrived. Only then does its window start, so no delay on the way can bunch
+// two windows into one at the vendor.
+package ledger
+
+import (
+	"context"
+	"time"
+
+	"github.com/outpace-proxy/outpace/internal/call"
+	"github.com/outpace-proxy/outpace/internal/limit"
+	"github.com/outpace-proxy/outpace/internal/retry"
+)
+
+// Ledger is safe for concurrent use. Its methods may do I/O, so they are never
+// called under a lock that other calls need. It speaks in durations, because
+// its clock may not be the caller's.
+type Ledger interface {
+	// Salt is what this ledger's keys are hashed with.
+	Salt() call.Salt
+	// Configure applies rules at once. What was spent counts against them.
+	Configure(rules Rules)
+	// Take grants the whole claim, or takes nothing and returns what delays it longest.
+	Take(ctx context.Context, claim *call.Claim) (Grant, *Block, error)
+	// Peek returns what delays the claim longest, or nil. It takes nothing.
+	Peek(ctx context.Context, claim *call.Claim) (*Block, error)
+}
+
+// Grant is one attempt's claim, taken. It ends either with Cancel, or with both
+// Finish and an arrival: Answer, or Arrive with limit.UntilAnswered. Whatever
+// these record is seen by the same ledger's next Take.
+type Grant interface {
+	// Arrive spends the charge in each rate whose margin is at most sinceWritten.
+	Arrive(sinceWritten time.Duration)
+	// Answer spends the charge in every rate, and learns from the verdict.
+	Answer(ctx context.Context, verdict *call.Verdict) Effect
+	// Settle changes the cost of the claim's i-th charge, after Answer.
+	Settle(i int, cost int64)
+	// Finish frees the slots.
+	Finish()
+	// Cancel returns everything, for an attempt that was never written.
+	Cancel()
+}
+
+// Rules are a vendor's limits.
+type Rules struct {
+	// Limits are by name. A charge to a limit that is not here is ignored.
+	Limits  map[string]*Limit
+	MaxKeys int
+	// Backoff is the pause after a throttle that names no wait.
+	Backoff retry.Backoff
+}
+
+// Limit is what each of a limit's keys may use.
+type Limit struct {
+	Name        string
+	Rates       []limit.Rate
+	Concurrency int // zero for no cap
+}
+
+// Block is what keeps a claim from being granted.
+type Block struct {
+	On     call.Resource
+	Reason call.Reason
+	Limit  *Limit      // set for a rate or a concurrency cap
+	Rate   *limit.Rate // set for a rate
+	// Wait is the least time that must pass. It is zero when the end of another
+	// call could clear the block.
+	Wait time.Duration
+	// Recheck, if not zero, is when to ask again though no call has ended.
+	Recheck time.Duration
+}
+
+// Effect is what an answer did to other calls.
+type Effect struct {
+	// Pause is the length of a pause that began, or grew by more than a moment.
+	Pause time.Duration
+	// Tightened says that waiting calls may have longer to wait than was forecast.
+	Tightened bool
+}
+
+const (
+	// ProbeTime is how long the first call after a pause or a reset goes alone, at most.
+	ProbeTime = time.Second
+	// Linger is how long a scope is remembered after its pause or report ends,
+	// for the sake of that probe and of the backoff's doubling.
+	Linger = time.Minute
+	// MaxReports bounds the reported quotas of one scope. Further ones are ignored.
+	MaxReports = 16
+)
+
+// longer returns the block with the longer wait, and a on a tie. Either may be nil.
+func longer(a, b *Block) *Block {
+	if a == nil || b != nil && b.Wait > a.Wait {
+		return b
+	}
+	return a
+}
+
+func timed(reason call.Reason, wait time.Duration) *Block {
+	return &Block{Reason: reason, Wait: wait, Recheck: wait}
+}
+
+func (b *Block) on(kind call.ResourceKind, key call.Key) *Block {
+	if b != nil {
+		b.On = call.Resource{Kind: kind, Key: key}
+	}
+	return b
+}

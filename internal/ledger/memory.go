@@ -1,0 +1,96 @@
+package ledger
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/outpace-proxy/outpace/internal/call"
+)
+
+// Memory is the ledger of a single node.
+type Memory struct {
+	salt call.Salt
+
+	// mu guards the fields below, and the grants. The clock is read inside it,
+	// because meters must never see time go backwards.
+	mu    sync.Mutex
+	rules Rules
+	keys  table
+	tick  uint64 // orders grants, pauses and reports, even within one instant
+}
+
+// NewMemory returns an empty ledger with no limits.
+func NewMemory(salt call.Salt) *Memory {
+	return &Memory{salt: salt, keys: newTable()}
+}
+
+// Salt implements Ledger.
+func (m *Memory) Salt() call.Salt { return m.salt }
+
+// Configure implements Ledger.
+func (m *Memory) Configure(rules Rules) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.rules = rules
+	now := time.Now()
+	for _, e := range m.keys.entries {
+		// A limit that is gone keeps its spending until that runs out, in case it comes back.
+		if e.limit != nil && rules.Limits[e.limit.Name] != nil {
+			e.adopt(now, rules.Limits[e.limit.Name])
+			m.keys.schedule(now, e)
+		}
+	}
+}
+
+// Peek implements Ledger.
+func (m *Memory) Peek(_ context.Context, claim *call.Claim) (*Block, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.block(time.Now(), claim), nil
+}
+
+// Take implements Ledger.
+func (m *Memory) Take(_ context.Context, claim *call.Claim) (Grant, *Block, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	now := time.Now()
+	if block := m.block(now, claim); block != nil {
+		return nil, block, nil
+	}
+	if block := m.keys.makeRoom(now, claim, m.rules.MaxKeys); block != nil {
+		return nil, block, nil
+	}
+	return m.grant(now, claim), nil, nil
+}
+
+func (m *Memory) block(now time.Time, claim *call.Claim) (block *Block) {
+	if e := m.keys.entries[claim.Host]; e != nil {
+		block = e.scope.block(now, claim).on(call.OfHost, claim.Host)
+	}
+	if e := m.keys.entries[claim.Scope]; e != nil {
+		block = longer(block, e.scope.block(now, claim).on(call.OfScope, claim.Scope))
+	}
+	for _, charge := range claim.Charges {
+		l := m.rules.Limits[charge.Limit]
+		if l == nil {
+			continue
+		}
+		var a *account
+		if e := m.keys.entries[charge.Key]; e != nil {
+			a = &e.account
+		} else if claim.Calls > 1 {
+			a = new(account) // the calls ahead may fill even an unused key
+		} else {
+			continue
+		}
+		a.adopt(now, l)
+		block = longer(block, a.block(now, charge).on(call.OfLimit, charge.Key))
+	}
+	return block
+}
+
+func (m *Memory) nextTick() uint64 {
+	m.tick++
+	return m.tick
+}

@@ -1,0 +1,59 @@
+package limit
+
+import "time"
+
+// Meter remembers what has arrived at the vendor under one rate. The times
+// given to it must not go backwards.
+type Meter interface {
+	// ReadyAt reports the soonest that need units will fit beside held ones,
+	// which are granted but have not surely arrived. It spends nothing. A need
+	// above the capacity is a forecast for several calls.
+	ReadyAt(now time.Time, held, need int64) time.Time
+	// Spend records units as arrived. It may go over the rate.
+	Spend(now time.Time, units int64)
+	// Refund returns units that were spent no earlier than spentAt.
+	Refund(now, spentAt time.Time, units int64)
+	// History is spending that brings a new meter to this one's state.
+	History(now time.Time) []Spent
+	// IdleAt is when the meter will be as good as new.
+	IdleAt(now time.Time) time.Time
+}
+
+// Spent is so many units that arrived at one time.
+type Spent struct {
+	At    time.Time
+	Units int64
+}
+
+// NewMeter returns a meter that starts with history, oldest first.
+func (r *Rate) NewMeter(history []Spent) Meter {
+	var m Meter
+	switch {
+	case r.Burst > 0:
+		m = newBucket(r)
+	case r.Calendar.Unit != "":
+		m = &calendarMeter{rate: r}
+	default:
+		m = &window{rate: r}
+	}
+	for _, spent := range history {
+		m.Spend(spent.At, spent.Units)
+	}
+	return m
+}
+
+// Ancestor picks the old rate whose history r takes over when a limit changes:
+// one that counts in the same way, or else the one with the longest memory.
+// It returns -1 if there are none.
+func (r *Rate) Ancestor(old []Rate) int {
+	best := -1
+	for i, o := range old {
+		if o.Per == r.Per && (o.Burst > 0) == (r.Burst > 0) && o.Calendar.Unit == r.Calendar.Unit {
+			return i
+		}
+		if best < 0 || o.Window() > old[best].Window() {
+			best = i
+		}
+	}
+	return best
+}

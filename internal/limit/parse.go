@@ -1,0 +1,131 @@
+package limit
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/outpace-proxy/outpace/internal/call"
+)
+
+type unit struct {
+	name   string
+	length time.Duration
+	short  []string
+}
+
+var units = []unit{
+	{"millisecond", time.Millisecond, []string{"ms"}},
+	{"second", time.Second, []string{"s", "sec", "secs"}},
+	{"minute", time.Minute, []string{"m", "min", "mins"}},
+	{"hour", time.Hour, []string{"h", "hr", "hrs"}},
+	{"day", 24 * time.Hour, []string{"d"}},
+	{"week", 7 * 24 * time.Hour, []string{"w", "wk"}},
+	{"month", 31 * 24 * time.Hour, []string{"mo"}},
+}
+
+var (
+	rateSyntax   = regexp.MustCompile(`(?i)^(-?[\d,._]+) ?(?:/|per ) ?([\d.]*) ?([a-z]+)(?: (.*))?$`)
+	numberSyntax = regexp.MustCompile(`^(\d+|[1-9]\d{0,2}([,_]\d{3})+|\d*\.\d+)$`)
+	dotThousands = regexp.MustCompile(`^[1-9]\d{0,2}\.\d{3}$`)
+)
+
+// Parse reads a rate such as "5,000/hour", "2/s burst 40" or
+// "10000/day calendar America/Los_Angeles", and gives it the default margin.
+func Parse(text string) (Rate, error) {
+	text = strings.Join(strings.Fields(text), " ")
+	r, err := parse(text)
+	if err != nil {
+		return Rate{}, fmt.Errorf("%q: %w", text, err)
+	}
+	r.Text = text
+	r.Margin = min(r.Window()/20, MaxDefaultMargin)
+	return r, nil
+}
+
+func parse(text string) (Rate, error) {
+	parts := rateSyntax.FindStringSubmatch(text)
+	if parts == nil {
+		return Rate{}, errors.New("write a count and a time, such as 100/m or 100/10s")
+	}
+	count, err := parseNumber(parts[1])
+	if err != nil {
+		return Rate{}, err
+	}
+	times := 1.0
+	if parts[2] != "" {
+		if times, err = parseNumber(parts[2]); err != nil {
+			return Rate{}, err
+		}
+	}
+	u, err := parseUnit(strings.ToLower(parts[3]))
+	if err != nil {
+		return Rate{}, err
+	}
+	// A fraction of a call cannot be sent: 0.5/s is one call in two seconds.
+	r := Rate{Count: max(1, int64(count))}
+	r.Per = stretch(u.length, times*float64(r.Count)/count)
+	if r.Per < time.Millisecond || r.Per >= longest {
+		return Rate{}, errors.New("the time must be between a millisecond and ten years")
+	}
+
+	kind, rest, _ := strings.Cut(parts[4], " ")
+	switch kind = strings.ToLower(kind); {
+	case kind == "calendar":
+		if r.Per != u.length {
+			return Rate{}, errors.New("a calendar rate is a whole count for one minute, hour, day or month")
+		}
+		r.Calendar, err = parseCalendar(u.name, rest)
+	case u.name == "month":
+		err = errors.New(`months differ in length: add "calendar", or write 30d`)
+	case kind == "burst":
+		r.Burst, err = ParseCount(rest)
+		if err != nil {
+			err = fmt.Errorf("burst: %w", err)
+		}
+	case kind != "":
+		err = fmt.Errorf("unknown word %q: only burst or calendar may follow", kind)
+	}
+	return r, err
+}
+
+func parseUnit(name string) (unit, error) {
+	for _, u := range units {
+		if name == u.name || name == u.name+"s" || slices.Contains(u.short, name) {
+			return u, nil
+		}
+	}
+	return unit{}, fmt.Errorf("unknown unit %q: use s, m, h, day, week or month", name)
+}
+
+// ParseCount reads a whole number above zero, with or without thousands separators.
+func ParseCount(text string) (int64, error) {
+	n, err := parseNumber(text)
+	if err == nil && n != math.Trunc(n) {
+		err = fmt.Errorf("%s is not a whole number", text)
+	}
+	return int64(n), err
+}
+
+func parseNumber(text string) (float64, error) {
+	digits, negative := strings.CutPrefix(text, "-")
+	switch {
+	case dotThousands.MatchString(digits):
+		return 0, fmt.Errorf("%s is ambiguous: write thousands without a dot, or a fraction without three decimals", text)
+	case !numberSyntax.MatchString(digits):
+		return 0, fmt.Errorf("%q is not a number: commas group thousands, and a dot starts a fraction", text)
+	}
+	n, err := strconv.ParseFloat(strings.NewReplacer(",", "", "_", "").Replace(digits), 64)
+	switch {
+	case negative || n == 0:
+		return 0, fmt.Errorf("must be above zero, not %s", text)
+	case err != nil || n > call.MaxCost:
+		return 0, fmt.Errorf("%s is too large", text)
+	}
+	return n, nil
+}

@@ -1,0 +1,62 @@
+// Package limit is the arithmetic of windows, buckets and calendars. It takes
+// the time as an argument and does no I/O.
+package limit
+
+import (
+	"math"
+	"time"
+)
+
+// Rate is one rate line: a rolling window, unless it has a Burst or a Calendar.
+type Rate struct {
+	Text     string // as it was written
+	Count    int64
+	Per      time.Duration // a calendar's usual length
+	Burst    int64
+	Calendar Calendar
+	// Margin is how long after it was written a request has surely arrived.
+	Margin time.Duration
+}
+
+const (
+	// UntilAnswered is the margin that never runs out before the response.
+	UntilAnswered time.Duration = math.MaxInt64
+	// MaxDefaultMargin caps the margin that a rate gets by default.
+	MaxDefaultMargin = time.Second
+	// longest bounds spans and forecasts, far from overflow.
+	longest = 10 * 365 * 24 * time.Hour
+)
+
+// Capacity is the greatest cost that can ever fit.
+func (r Rate) Capacity() int64 {
+	if r.Burst > 0 {
+		return r.Burst
+	}
+	return r.Count
+}
+
+// Window is the longest that a charge within capacity is remembered.
+func (r Rate) Window() time.Duration { return r.TimeFor(float64(r.Capacity())) }
+
+// TimeFor is how long the rate takes, on average, to allow so many units.
+func (r Rate) TimeFor(units float64) time.Duration {
+	return time.Duration(min(math.Ceil(units/float64(r.Count)*float64(r.Per)), float64(longest)))
+}
+
+// Scaled returns a fraction of the rate. It rounds down, but allows at least
+// one call.
+func (r Rate) Scaled(fraction float64) Rate {
+	if r.Burst > 0 {
+		r.Burst = max(1, int64(float64(r.Burst)*fraction))
+	}
+	exact := float64(r.Count) * fraction
+	r.Count = max(1, int64(exact+1e-9))
+	if r.Calendar.Unit == "" && (exact < 1 || r.Burst > 0) {
+		r.Per = stretch(r.Per, float64(r.Count)/exact)
+	}
+	return r
+}
+
+func stretch(d time.Duration, by float64) time.Duration {
+	return time.Duration(min(math.Round(float64(d)*by), float64(longest)))
+}

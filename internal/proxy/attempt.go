@@ -1,0 +1,166 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/http"
+	"net/http/httptrace"
+	"net/url"
+	"sync"
+	"time"
+
+	"github.com/outpace-proxy/outpace/internal/call"
+	"github.com/outpace-proxy/outpace/internal/gate"
+)
+
+// Why an attempt was cut short.
+var (
+	errResend          = errors.New("the transport tried to send the request again")
+	errConnectTimeout  = errors.New("no connection in time")
+	errResponseTimeout = errors.New("no response in time")
+	errIdleTimeout     = errors.New("the body fell silent")
+	errTotalTimeout    = errors.New("the call took too long")
+)
+
+// Guard keeps t from sending a request again by itself. Go's transports do
+// that when a reused connection fails, below every limit, and even for some
+// POSTs. The Proxy hook is asked before each HTTP/1 try; attempt's trace hooks
+// stop HTTP/2, which has a loop of its own.
+func Guard(t *http.Transport) *http.Transport {
+	proxy := t.Proxy
+	t.Proxy = func(r *http.Request) (*url.URL, error) {
+		if a, ok := r.Context().Value(attemptKey{}).(*attempt); ok && a.vetoResend() {
+			return nil, errResend
+		}
+		if proxy == nil {
+			return nil, nil
+		}
+		return proxy(r)
+	}
+	return t
+}
+
+type attemptKey struct{}
+
+// attempt is one sending of a call. The transport calls its hooks from other
+// goroutines, sometimes under its own locks, so none of them blocks.
+type attempt struct {
+	pass     *gate.Pass
+	timeouts Timeouts
+	ctx      context.Context
+	cancel   context.CancelCauseFunc
+
+	mu        sync.Mutex // guards the fields below
+	connected bool       // from here on, the request may have been written
+	written   bool
+	returned  bool // RoundTrip has
+	timer     *time.Timer
+	expiry    error // what the timer stands for
+}
+
+func newAttempt(ctx context.Context, pass *gate.Pass, timeouts Timeouts) *attempt {
+	a := &attempt{pass: pass, timeouts: timeouts}
+	ctx, a.cancel = context.WithCancelCause(context.WithValue(ctx, attemptKey{}, a))
+	a.ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+		GetConn:      func(string) { a.vetoResend() },
+		GotConn:      a.gotConn,
+		WroteHeaders: a.wroteHeaders,
+	})
+	return a
+}
+
+func (a *attempt) send(transport http.RoundTripper, out *http.Request, b *body) (*http.Response, error) {
+	r := out.WithContext(a.ctx)
+	r.Body = b.open() // with no GetBody, the transport cannot replay it
+	if !b.whole() {
+		b.rest.onProgress(a.uploading)
+	}
+	a.watch(a.timeouts.Connect, errConnectTimeout)
+	response, err := transport.RoundTrip(r)
+
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.returned = true
+	a.setTimer(0, nil)
+	return response, err
+}
+
+func (a *attempt) vetoResend() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.written {
+		a.cancel(errResend)
+	}
+	return a.written
+}
+
+func (a *attempt) gotConn(httptrace.GotConnInfo) {
+	if a.vetoResend() {
+		return
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.connected = true
+	a.setTimer(a.timeouts.Response, errResponseTimeout)
+}
+
+func (a *attempt) wroteHeaders() {
+	a.mu.Lock()
+	a.connected, a.written = true, true
+	a.mu.Unlock()
+	a.pass.Wrote()
+}
+
+// uploading restarts the wait for the response, so that a large body may take
+// as long as it keeps moving.
+func (a *attempt) uploading() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if !a.returned {
+		a.setTimer(a.timeouts.Response, errResponseTimeout)
+	}
+}
+
+// watch cancels the attempt with cause after d. Zero stops watching.
+func (a *attempt) watch(d time.Duration, cause error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.setTimer(d, cause)
+}
+
+func (a *attempt) setTimer(d time.Duration, cause error) {
+	switch {
+	case d > 0 && a.timer == nil:
+		a.expiry, a.timer = cause, time.AfterFunc(d, a.expire)
+	case d > 0:
+		a.expiry = cause
+		a.timer.Reset(d)
+	case a.timer != nil:
+		a.timer.Stop()
+	}
+}
+
+func (a *attempt) expire() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.cancel(a.expiry)
+}
+
+// fault names the failure of an attempt that got no answer, and says whether
+// the request may have been written.
+func (a *attempt) fault(err error) (reason call.Reason, maybeWritten bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	cause := context.Cause(a.ctx)
+	netErr, isNet := errors.AsType[net.Error](err)
+	switch {
+	case errors.Is(cause, errTotalTimeout):
+		return call.Timeout, a.connected
+	case !a.connected:
+		return call.Connect, false
+	case errors.Is(cause, errResponseTimeout), isNet && netErr.Timeout():
+		return call.Timeout, true
+	}
+	return call.ConnectionLost, true
+}

@@ -1,0 +1,254 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"net/http"
+	"time"
+
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/outpace-proxy/outpace/internal/call"
+	"github.com/outpace-proxy/outpace/internal/dialect"
+	"github.com/outpace-proxy/outpace/internal/gate"
+	"github.com/outpace-proxy/outpace/internal/retry"
+)
+
+// exchange is one call, through all of its attempts.
+type exchange struct {
+	Request
+	vendor *Vendor
+	config *Config
+	route  Route
+	body   body
+
+	target      target
+	description *Description
+	budget      time.Duration
+
+	attempts int
+	waited   time.Duration
+	outcome  call.Outcome
+}
+
+// result is how an attempt ended: with an answer, or with an error.
+type result struct {
+	answer  *answer
+	err     error
+	outcome call.Outcome
+}
+
+// prepare builds the request for the vendor, and describes the call.
+func (x *exchange) prepare() (err error) {
+	if x.target, err = x.config.Base.target(x.route); err != nil {
+		return err
+	}
+	u, err := x.target.url(x.In.URL)
+	if err != nil {
+		return err
+	}
+	x.Label, x.Salt = x.target.label, x.vendor.gate.Salt()
+	x.Out = &http.Request{
+		Method: x.In.Method, URL: u, Host: u.Host, Header: outgoingHeader(x.In.Header),
+		ContentLength: x.In.ContentLength, Trailer: x.In.Trailer,
+	}
+	if x.body.whole() && len(x.In.Trailer) == 0 {
+		x.Out.ContentLength = int64(len(x.body.data))
+	}
+
+	d := &Description{Call: call.Call{Priority: call.Normal, Shape: x.config.Policy.Shape}}
+	if x.description != nil {
+		d.Seq = x.description.Seq
+	}
+	if err := readHeader(x.In.Header, "Outpace-Caller", &d.Caller, ParseName); err != nil {
+		return err
+	}
+	d.Idempotent = x.config.Retry.Idempotent(x.In.Method, x.In.Header)
+	if err := x.config.Script.Describe(&x.Request, d); err != nil {
+		return err
+	}
+	x.description = d
+	return checkHeader(x.Out.Header)
+}
+
+// checkHeader refuses what header_up made of a caller's text, if it cannot be
+// sent. Left to the transport, that would count against the breaker.
+func checkHeader(h http.Header) error {
+	for name, values := range h {
+		for _, value := range values {
+			if !httpguts.ValidHeaderFieldValue(value) {
+				return call.Refuse(call.BadRequest, "the header %s would hold a character that cannot be sent", name)
+			}
+		}
+	}
+	return nil
+}
+
+// run makes attempts until one is the caller's answer. The error is a
+// *call.Refusal, or the context's if the caller has left.
+func (x *exchange) run(ctx context.Context) (*answer, error) {
+	var last result
+	for {
+		pass, err := x.acquire(ctx)
+		if err != nil {
+			if x.attempts == 0 || last.outcome == call.Refused || ctx.Err() != nil {
+				return nil, err
+			}
+			return last.answer, last.err
+		}
+		if x.attempts == 0 {
+			x.vendor.retries.Call(time.Now())
+		}
+		last = x.attempt(ctx, pass)
+		again, err := x.again(ctx, last)
+		if err != nil {
+			if last.answer != nil {
+				last.answer.Close()
+			}
+			return nil, err
+		}
+		if !again {
+			return last.answer, last.err
+		}
+	}
+}
+
+func (x *exchange) acquire(ctx context.Context) (*gate.Pass, error) {
+	for {
+		start := time.Now()
+		pass, err := x.vendor.gate.Acquire(ctx, &x.description.Call, x.left(ctx))
+		x.waited += time.Since(start)
+		if !errors.Is(err, gate.ErrStale) {
+			return pass, x.timedOut(ctx, err)
+		}
+		x.config = x.vendor.settledConfig()
+		if err := x.prepare(); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// left is what remains of the wait budget, within the total timeout.
+func (x *exchange) left(ctx context.Context) time.Duration {
+	left := x.budget - x.waited
+	if deadline, ok := ctx.Deadline(); ok {
+		// Ending a moment early gets the caller a deferral, and not a timeout.
+		left = min(left, time.Until(deadline)-10*time.Millisecond)
+	}
+	return max(left, 0)
+}
+
+// timedOut replaces the error of a context that the total timeout ended.
+func (x *exchange) timedOut(ctx context.Context, err error) error {
+	if errors.Is(err, context.DeadlineExceeded) && errors.Is(context.Cause(ctx), errTotalTimeout) {
+		return x.failure(call.Timeout)
+	}
+	return err
+}
+
+func (x *exchange) attempt(ctx context.Context, pass *gate.Pass) result {
+	x.attempts++
+	a := newAttempt(ctx, pass, x.config.Timeouts)
+	response, err := a.send(x.config.Transport, x.Out, &x.body)
+	var r result
+	if err != nil {
+		r = x.failed(ctx, a, err)
+	} else {
+		r = x.answered(ctx, a, response)
+	}
+	x.outcome = max(x.outcome, r.outcome)
+	return r
+}
+
+func (x *exchange) answered(ctx context.Context, a *attempt, response *http.Response) result {
+	ans := &answer{Response: response, attempt: a}
+	ans.verdict = dialect.Read(dialect.Answer{Status: response.StatusCode, Header: response.Header, At: time.Now()})
+	ans.verdict.Wait = min(ans.verdict.Wait, x.config.MaxPause)
+	a.pass.Answered(ctx, &ans.verdict)
+	if ans.verdict.Kind == call.Throttle {
+		return result{answer: ans, outcome: call.Refused}
+	}
+	return result{answer: ans, outcome: call.Unknown}
+}
+
+func (x *exchange) failed(ctx context.Context, a *attempt, err error) (r result) {
+	fault, maybeWritten := a.fault(err)
+	a.cancel(nil)
+	r.err = x.failure(fault)
+	if maybeWritten {
+		r.outcome = call.Unknown
+	}
+	// The vendor is not to blame for what the caller did.
+	if !x.body.whole() && x.body.rest.failure() != nil {
+		fault, r.err = "", unreadable(x.body.rest.failure())
+	} else if errors.Is(ctx.Err(), context.Canceled) {
+		fault, r.err = "", ctx.Err()
+	}
+	a.pass.Failed(maybeWritten, fault)
+	return r
+}
+
+// failure words a transport's error. The error's own text is left out, since
+// it holds addresses.
+func (x *exchange) failure(reason call.Reason) *call.Refusal {
+	switch reason {
+	case call.Connect:
+		return call.Refuse(reason, "could not connect to %s", x.vendor.name)
+	case call.Timeout:
+		return call.Refuse(reason, "%s did not answer in time", x.vendor.name)
+	default:
+		return call.Refuse(reason, "the connection to %s was lost before it answered", x.vendor.name)
+	}
+}
+
+// again decides what follows an attempt, and waits out the backoff if that is
+// another attempt. An error replaces the attempt's result.
+func (x *exchange) again(ctx context.Context, r result) (bool, error) {
+	policy, idempotent := &x.config.Retry, x.description.Idempotent
+	var asked time.Duration
+	if r.answer != nil {
+		v := &r.answer.verdict
+		asked = v.Wait
+		if v.Pauses() && asked > x.left(ctx) && (v.Kind == call.Throttle || idempotent) {
+			return false, x.vendor.gate.Paused(&x.description.Call, asked)
+		}
+		if !policy.Failed(v) {
+			return false, nil
+		}
+	}
+	if ctx.Err() != nil || x.attempts >= policy.Attempts || !x.body.whole() || !policy.Safe(idempotent, r.outcome) {
+		return false, nil
+	}
+
+	var delay time.Duration // after a throttle, the gate holds the call for the pause
+	if r.outcome != call.Refused {
+		delay = max(asked, retry.Jitter(policy.Backoff.Delay(x.attempts), rand.Float64()))
+	}
+	if delay > x.left(ctx) || !x.vendor.retries.Spend(time.Now(), policy.Share) {
+		return false, nil
+	}
+	if r.answer != nil {
+		if !r.answer.hold() {
+			return false, nil
+		}
+		r.answer.Close()
+	}
+	return x.backOff(ctx, delay), nil
+}
+
+// backOff reports whether the whole delay passed.
+func (x *exchange) backOff(ctx context.Context, delay time.Duration) bool {
+	if delay == 0 {
+		return true
+	}
+	start := time.Now()
+	defer func() { x.waited += time.Since(start) }()
+	select {
+	case <-time.After(delay):
+		return true
+	case <-ctx.Done():
+	case <-x.vendor.gate.Stopping():
+	}
+	return false
+}

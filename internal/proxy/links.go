@@ -1,0 +1,69 @@
+package proxy
+
+import (
+	"net/http"
+	"net/url"
+	"regexp"
+	"strings"
+)
+
+// linkPart matches a Link header's URLs, and its quoted strings so as to skip them.
+var linkPart = regexp.MustCompile(`<[^>]*>|"(?:[^"\\]|\\.)*"`)
+
+// rewriteLinks points the answer's URLs for the vendor at the proxy, or
+// pagination and redirects would bypass it.
+func (x *exchange) rewriteLinks(h http.Header) {
+	for _, name := range [...]string{"Location", "Content-Location"} {
+		for i, text := range h[name] {
+			h[name][i] = x.atProxy(text)
+		}
+	}
+	for i, line := range h["Link"] {
+		h["Link"][i] = linkPart.ReplaceAllStringFunc(line, func(part string) string {
+			if part[0] != '<' {
+				return part
+			}
+			return "<" + x.atProxy(part[1:len(part)-1]) + ">"
+		})
+	}
+}
+
+// atProxy returns the absolute URL at which the proxy serves a reference of
+// the vendor's. One that the proxy does not serve is left as it is.
+func (x *exchange) atProxy(reference string) string {
+	sent := *x.Out.URL
+	sent.Opaque = ""
+	u, err := sent.Parse(reference)
+	if err != nil || !sameOrigin(u, &sent) {
+		return reference
+	}
+	rest, ok := strings.CutPrefix(u.EscapedPath(), x.target.Path)
+	if !ok || rest != "" && rest[0] != '/' {
+		return reference
+	}
+	tail := url.URL{RawQuery: u.RawQuery, ForceQuery: u.ForceQuery, Fragment: u.Fragment, RawFragment: u.RawFragment}
+	return Origin(x.In) + x.target.Prefix + rest + tail.String()
+}
+
+// Origin is the scheme and host by which a caller reached the proxy.
+func Origin(r *http.Request) string {
+	if r.TLS != nil {
+		return "https://" + r.Host
+	}
+	return "http://" + r.Host
+}
+
+func sameOrigin(a, b *url.URL) bool {
+	return a.Scheme == b.Scheme && strings.EqualFold(a.Hostname(), b.Hostname()) && port(a) == port(b)
+}
+
+func port(u *url.URL) string {
+	switch {
+	case u.Port() != "":
+		return u.Port()
+	case u.Scheme == "https":
+		return "443"
+	default:
+		return "80"
+	}
+}

@@ -1,0 +1,141 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httputil"
+	"strconv"
+	"sync"
+
+	"github.com/outpace-proxy/outpace/internal/call"
+)
+
+// Serve answers a call. If the vendor's body breaks off, it panics with
+// http.ErrAbortHandler, which is how a handler breaks the caller's too.
+func (v *Vendor) Serve(w http.ResponseWriter, r *http.Request, route Route) {
+	x := &exchange{Request: Request{In: r}, vendor: v, config: v.config.Load(), route: route}
+	ctx := r.Context()
+	if total := x.config.Timeouts.Total; total > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, total, errTotalTimeout)
+		defer cancel()
+	}
+	defer x.body.close()
+
+	var ans *answer
+	err := x.receive(w)
+	if err == nil {
+		ans, err = x.run(ctx)
+	}
+	if ans != nil {
+		defer ans.Close()
+		x.relay(w, ans)
+	} else if refusal, ok := errors.AsType[*call.Refusal](err); ok {
+		x.refuse(w, refusal)
+	} else {
+		// The caller has left, or has half closed its connection and must not see a 200.
+		panic(http.ErrAbortHandler)
+	}
+}
+
+// receive reads the call: its wait budget, its body and its description.
+func (x *exchange) receive(w http.ResponseWriter) (err error) {
+	x.budget = x.config.MaxWait
+	if err := readHeader(x.In.Header, "Outpace-Max-Wait", &x.budget, ParseWait); err != nil {
+		return err
+	}
+	x.budget = min(x.budget, x.config.WaitCeiling)
+	if x.body, err = readBody(w, x.In, x.vendor.buffers, x.config.MaxBuffer, x.config.Timeouts.Idle); err != nil {
+		return err
+	}
+	return x.prepare()
+}
+
+func (x *exchange) stamp(h http.Header) {
+	h["Outpace-Attempts"] = []string{strconv.Itoa(x.attempts)}
+	h["Outpace-Waited"] = []string{strconv.FormatFloat(x.waited.Seconds(), 'f', 3, 64)}
+}
+
+// relay passes the vendor's answer on.
+func (x *exchange) relay(w http.ResponseWriter, ans *answer) {
+	x.rewriteLinks(ans.Header)
+	x.config.Script.EditAnswer(&x.Request, ans.Header)
+	x.stamp(ans.Header)
+	h := w.Header()
+	delete(h, "Server")
+	if ans.StatusCode == http.StatusSwitchingProtocols {
+		x.tunnel(w, ans)
+		return
+	}
+	for name, values := range ans.Header {
+		// Alt-Svc would invite the caller to the vendor's own address.
+		if hopByHop(ans.Header, name) || name == "Alt-Svc" {
+			continue
+		}
+		if set := h[name]; set != nil {
+			values = append(set, values...)
+		}
+		h[name] = values
+	}
+	if h["Content-Type"] == nil {
+		h["Content-Type"] = nil // or Go would guess one
+	}
+	for name := range ans.Trailer {
+		h.Add("Trailer", name)
+	}
+	w.WriteHeader(ans.StatusCode)
+	if !stream(w, ans) {
+		panic(http.ErrAbortHandler)
+	}
+	for name, values := range ans.Trailer {
+		h[http.TrailerPrefix+name] = values
+	}
+}
+
+var copyBuffers = sync.Pool{New: func() any { return new([32 << 10]byte) }}
+
+// stream copies the body as it comes, and reports whether all of it went. A
+// body that arrives in one piece leaves with its headers in one write.
+func stream(w http.ResponseWriter, ans *answer) bool {
+	buffer := copyBuffers.Get().(*[32 << 10]byte)
+	defer copyBuffers.Put(buffer)
+	flush := func() { _ = http.NewResponseController(w).Flush() } // the next write reports a lost caller
+	if ans.ContentLength < 0 {
+		flush()
+	}
+	for {
+		n, err := ans.Read(buffer[:])
+		if n > 0 {
+			if _, err := w.Write(buffer[:n]); err != nil {
+				return false
+			}
+		}
+		if err != nil && !ans.broke() {
+			return true
+		}
+		if flush(); err != nil {
+			return false
+		}
+	}
+}
+
+// tunnel has the standard library join the two connections of an upgrade.
+func (x *exchange) tunnel(w http.ResponseWriter, ans *answer) {
+	upgrade := httputil.ReverseProxy{
+		Rewrite:   func(*httputil.ProxyRequest) {},
+		Transport: answered{ans.Response},
+		ErrorLog:  log.New(io.Discard, "", 0),
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, _ error) {
+			x.refuse(w, x.failure(call.ConnectionLost))
+		},
+	}
+	upgrade.ServeHTTP(w, x.In.WithContext(ans.attempt.ctx))
+}
+
+// answered is a transport whose response has come already.
+type answered struct{ response *http.Response }
+
+func (a answered) RoundTrip(*http.Request) (*http.Response, error) { return a.response, nil }

@@ -1,0 +1,105 @@
+package proxy
+
+import (
+	"errors"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/outpace-proxy/outpace/internal/call"
+)
+
+// Base is a vendor's URL.
+type Base struct {
+	Scheme string
+	Host   string
+	Path   string // escaped, with no trailing slash
+}
+
+// ParseBase reads a vendor's URL. Its errors never repeat the text, which may
+// hold a password.
+func ParseBase(text string) (Base, error) {
+	u, err := url.Parse(text)
+	switch {
+	case err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "":
+		return Base{}, errors.New("the URL must be http:// or https://, a host, and maybe a path")
+	case u.User != nil:
+		return Base{}, errors.New("the URL may not hold a user or password: use header_up")
+	case u.RawQuery != "" || u.Fragment != "":
+		return Base{}, errors.New("the URL may not have a query or fragment")
+	case strings.Contains(u.Host, "*"):
+		return Base{}, errors.New("the URL's host may not hold a *")
+	}
+	return Base{u.Scheme, strings.ToLower(u.Host), strings.TrimRight(u.EscapedPath(), "/")}, nil
+}
+
+// Route is a request's path, divided. Both parts are as the caller escaped them.
+type Route struct {
+	Prefix string // leads to the vendor at this proxy
+	Rest   string // is for the vendor
+}
+
+// RawPath returns a request's path as it was escaped. Go's EscapedPath escapes
+// all of it afresh if one character needs that, which turns %2F into a slash.
+func RawPath(r *http.Request) string {
+	if raw := r.URL.RawPath; raw != "" {
+		if path, err := url.PathUnescape(raw); err == nil && path == r.URL.Path {
+			return raw
+		}
+	}
+	return r.URL.EscapedPath()
+}
+
+// Shift moves the first segment of Rest to Prefix, and returns it.
+func (r *Route) Shift() string {
+	segment, _, _ := strings.Cut(strings.TrimLeft(r.Rest, "/"), "/")
+	_, r.Rest, _ = strings.Cut(r.Rest, segment)
+	r.Prefix += "/" + segment
+	return segment
+}
+
+// target is where one call goes.
+type target struct {
+	Base
+	Route
+	label string
+}
+
+func (b Base) target(route Route) (target, error) {
+	t := target{Base: b, Route: route}
+	// A base URL that was typed with a trailing slash doubles it.
+	for strings.HasPrefix(t.Rest, "//") {
+		t.Rest = t.Rest[1:]
+	}
+	if t.Rest != "" && t.Rest[0] != '/' {
+		return t, call.Refuse(call.BadRequest, "the request's target must be a path")
+	}
+	return t, nil
+}
+
+func (t *target) url(from *url.URL) (*url.URL, error) {
+	raw := t.Path + t.Rest
+	if raw == "" {
+		raw = "/"
+	}
+	path, err := url.PathUnescape(raw)
+	if err != nil || hasDotSegment(path) {
+		return nil, call.Refuse(call.BadRequest, "the path has a dot segment or a bad escape")
+	}
+	u := &url.URL{Scheme: t.Scheme, Host: t.Host, Path: path, RawPath: raw, RawQuery: from.RawQuery, ForceQuery: from.ForceQuery}
+	if u.EscapedPath() != raw {
+		u.Opaque = raw // the one way to have Go send a path untouched
+	}
+	return u, nil
+}
+
+// hasDotSegment also finds the spellings that some servers read as one, with
+// backslashes or a path parameter: any of them could leave the base path.
+func hasDotSegment(path string) bool {
+	for segment := range strings.FieldsFuncSeq(path, func(r rune) bool { return r == '/' || r == '\\' }) {
+		if name, _, _ := strings.Cut(segment, ";"); name == "." || name == ".." {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,95 @@
+// Package proxy sees one call through from start to end: its body, its
+// attempts, and its answer, which is the vendor's or Outpace's own.
+package proxy
+
+import (
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/outpace-proxy/outpace/internal/call"
+	"github.com/outpace-proxy/outpace/internal/gate"
+	"github.com/outpace-proxy/outpace/internal/retry"
+)
+
+// Config is how one vendor's calls are handled. It does not change: a reload
+// brings a new one.
+type Config struct {
+	Base   Base
+	Policy *gate.Policy
+	Script Script
+	// Transport must have been through Guard.
+	Transport http.RoundTripper
+
+	MaxWait     time.Duration
+	WaitCeiling time.Duration
+	DeferStatus int
+	MaxBuffer   int64
+	MaxPause    time.Duration
+	Timeouts    Timeouts
+	Retry       retry.Policy
+}
+
+// Timeouts are a vendor's timeouts block. Zero is no timeout.
+type Timeouts struct {
+	Connect, Response, Idle, Total time.Duration
+}
+
+// Script is the part of the config that looks at requests: matchers,
+// placeholders and header operations.
+type Script interface {
+	// Describe edits the headers of r.Out, and fills in d, which comes with
+	// what the method and the Outpace-* headers say. Its error is a *call.Refusal.
+	Describe(r *Request, d *Description) error
+	// EditAnswer edits the headers of the vendor's answer.
+	EditAnswer(r *Request, header http.Header)
+}
+
+// Request is a call as a Script sees it.
+type Request struct {
+	In    *http.Request // as the caller sent it
+	Out   *http.Request // as the vendor will get it, but for the body
+	Label string        // the caller's part of a wildcard host
+	Salt  call.Salt
+}
+
+// Description is a Script's account of a call.
+type Description struct {
+	call.Call
+	Idempotent bool
+}
+
+// Vendor is everything about one vendor that outlives a reload.
+type Vendor struct {
+	name    string
+	gate    *gate.Gate
+	buffers *Buffers
+	retries retry.Budget
+
+	config    atomic.Pointer[Config]
+	reloading sync.RWMutex // held while config and the gate's policy disagree
+}
+
+// NewVendor returns a vendor, which must be configured before use.
+func NewVendor(name string, g *gate.Gate, buffers *Buffers) *Vendor {
+	return &Vendor{name: name, gate: g, buffers: buffers}
+}
+
+// Configure applies c at once. Calls under way keep their timeouts and transport.
+func (v *Vendor) Configure(c *Config) {
+	v.reloading.Lock()
+	defer v.reloading.Unlock()
+	v.gate.Configure(c.Policy)
+	v.config.Store(c)
+}
+
+// settledConfig is the config that the gate's policy belongs to.
+func (v *Vendor) settledConfig() *Config {
+	v.reloading.RLock()
+	defer v.reloading.RUnlock()
+	return v.config.Load()
+}
+
+// Gate is the vendor's gate.
+func (v *Vendor) Gate() *gate.Gate { return v.gate }

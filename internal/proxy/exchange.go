@@ -64,7 +64,6 @@ func (x *exchange) prepare() (err error) {
 	if err := readHeader(x.In.Header, "Outpace-Caller", &d.Caller, ParseName); err != nil {
 		return err
 	}
-	d.Idempotent = x.config.Retry.Idempotent(x.In.Method, x.In.Header)
 	if err := x.config.Script.Describe(&x.Request, d); err != nil {
 		return err
 	}

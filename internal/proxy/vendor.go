@@ -40,7 +40,7 @@ type Timeouts struct {
 // placeholders and header operations.
 type Script interface {
 	// Describe edits the headers of r.Out, and fills in d, which comes with
-	// what the method and the Outpace-* headers say. Its error is a *call.Refusal.
+	// what the Outpace-* headers say. Its error is a *call.Refusal.
 	Describe(r *Request, d *Description) error
 	// EditAnswer edits the headers of the vendor's answer.
 	EditAnswer(r *Request, header http.Header)

@@ -1,0 +1,120 @@
+// Package caddymodule plugs Outpace into Caddy: import it for its side effects.
+// It adds the outpace app, global option and directive.
+package caddymodule
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyevents"
+	"go.uber.org/zap"
+
+	"github.com/outpace-proxy/outpace/internal/proxy"
+)
+
+func init() {
+	caddy.RegisterModule(new(app))
+}
+
+// app is one config's view of the vendors, whose state is the node's.
+type app struct {
+	// Vendors, by name. One name is one budget, across sites and reloads.
+	Vendors map[string]*vendorConfig `json:"vendors,omitempty"`
+
+	// The memory for all buffered request bodies together, in bytes. Default: 256 MiB.
+	BufferMemory *int64 `json:"buffer_memory,omitempty"`
+
+	log     *zap.Logger
+	configs map[string]*proxy.Config // by lower-case name
+
+	// Handlers may get requests before Start. They wait for settled, and then
+	// find vendors filled in, unless the config failed to load.
+	settled chan struct{}
+	settle  sync.Once
+	vendors map[string]*proxy.Vendor
+}
+
+func (*app) CaddyModule() caddy.ModuleInfo {
+	return caddy.ModuleInfo{ID: "outpace", New: func() caddy.Module { return &app{settled: make(chan struct{})} }}
+}
+
+func (a *app) check() error {
+	return positive("buffer_memory", a.BufferMemory)
+}
+
+func (a *app) bufferMemory() int64 { return valueOr(a.BufferMemory, 256<<20) }
+
+// Provision touches nothing that is shared: it also runs for validate, and
+// for reloads that go on to fail.
+func (a *app) Provision(ctx caddy.Context) error {
+	a.log = ctx.Logger()
+	if err := a.check(); err != nil {
+		return err
+	}
+	a.configs = make(map[string]*proxy.Config)
+	for _, name := range slices.Sorted(maps.Keys(a.Vendors)) {
+		if err := a.provisionVendor(ctx, name); err != nil {
+			return fmt.Errorf("vendor %s: %w", name, err)
+		}
+	}
+	events, err := ctx.App("events")
+	if err != nil {
+		return err
+	}
+	return events.(*caddyevents.App).On("stopping", a)
+}
+
+func (a *app) provisionVendor(ctx caddy.Context, name string) error {
+	if err := checkName(name); err != nil {
+		return err
+	}
+	v, name := a.Vendors[name], strings.ToLower(name)
+	if v == nil || a.configs[name] != nil {
+		return fmt.Errorf("must be declared once, with a URL")
+	}
+	config, err := v.provision(ctx, a)
+	a.configs[name] = config
+	return err
+}
+
+// Handle empties the queues on exit. It comes before any app stops, and the
+// HTTP app would otherwise wait for every waiting call.
+func (a *app) Handle(context.Context, caddy.Event) error {
+	if caddy.Exiting() {
+		thisNode.drain()
+	}
+	return nil
+}
+
+func (a *app) Start() error {
+	defer a.settle.Do(func() { close(a.settled) })
+	return thisNode.start(a)
+}
+
+func (a *app) Stop() error {
+	thisNode.stop(a)
+	return nil
+}
+
+// Cleanup also follows a load that failed, with or without Start and Stop.
+func (a *app) Cleanup() error {
+	a.settle.Do(func() { close(a.settled) })
+	thisNode.stop(a)
+	for _, v := range a.Vendors {
+		if v != nil && v.Transport != nil && v.Transport.Transport != nil {
+			v.Transport.Transport.CloseIdleConnections()
+		}
+	}
+	return nil
+}
+
+var (
+	_ caddy.App          = (*app)(nil)
+	_ caddy.Provisioner  = (*app)(nil)
+	_ caddy.CleanerUpper = (*app)(nil)
+)

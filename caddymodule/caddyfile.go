@@ -1,0 +1,75 @@
+package caddymodule
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/caddyserver/caddy/v2/caddyconfig"
+	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
+	"github.com/caddyserver/caddy/v2/caddyconfig/httpcaddyfile"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+)
+
+func init() {
+	httpcaddyfile.RegisterGlobalOption("outpace", parseGlobalOption)
+	httpcaddyfile.RegisterHandlerDirective("outpace", parseDirective)
+	httpcaddyfile.RegisterDirectiveOrder("outpace", httpcaddyfile.Before, "reverse_proxy")
+}
+
+func parseGlobalOption(d *caddyfile.Dispenser, earlier any) (any, error) {
+	d.Next()
+	tokens := d.NextSegment()
+	// Caddy expands shorthands such as {header.X} in sites, but not here.
+	httpcaddyfile.NewShorthandReplacer().ApplyToSegment(&tokens)
+	l := readLine(tokens)
+	if earlier != nil {
+		return nil, l.place(errors.New("outpace: is repeated; declare every vendor in one block"))
+	}
+	a := &app{Vendors: make(map[string]*vendorConfig)}
+	if err := block(a.options(), a.check, nil).read(l); err != nil {
+		return nil, l.place(err)
+	}
+	return httpcaddyfile.App{Name: "outpace", Value: caddyconfig.JSON(a, nil)}, nil
+}
+
+func (a *app) options() options {
+	return options{
+		"buffer_memory": fields("<size>", size(&a.BufferMemory)),
+		"vendor":        {read: a.parseVendor, repeats: true, hasBlock: true},
+	}
+}
+
+func (a *app) parseVendor(l line) error {
+	if err := l.wantArgs(2, 2, "<name> <url>"); err != nil {
+		return err
+	}
+	name := strings.ToLower(l.args[0])
+	if a.Vendors[name] != nil {
+		return fmt.Errorf("%s: is repeated", name)
+	}
+	v := &vendorConfig{URL: l.args[1]}
+	a.Vendors[name] = v
+	if err := errors.Join(checkName(name), v.check()); err != nil {
+		return within(name, err)
+	}
+	return within(name, parseVendorBlock(v, l.block))
+}
+
+// parseDirective reads "outpace [<matcher>] [<vendor>]", whose matcher Caddy has taken.
+func parseDirective(h httpcaddyfile.Helper) (caddyhttp.MiddlewareHandler, error) {
+	h.Next()
+	l := readLine(h.NextSegment())
+	if len(l.args) > 1 || l.hasBlock {
+		return nil, l.place(errors.New("write outpace [<matcher>] [<vendor>], and put options in the outpace global option"))
+	}
+	var declared app
+	if global, ok := h.Option("outpace").(httpcaddyfile.App); ok {
+		if err := json.Unmarshal(global.Value, &declared); err != nil {
+			return nil, err
+		}
+	}
+	handler := &handler{Vendor: strings.Join(l.args, "")}
+	return handler, l.place(checkVendor(handler.Vendor, declared.Vendors))
+}

@@ -1,0 +1,157 @@
+package caddymodule
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/caddyserver/caddy/v2"
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/outpace-proxy/outpace/internal/limit"
+	"github.com/outpace-proxy/outpace/internal/proxy"
+)
+
+// The check methods find the mistakes that need no environment to be seen, and
+// name the option. They hold for a block that is only partly filled in: the
+// Caddyfile parser runs them after each line, and so learns the line too.
+
+var nameSyntax = regexp.MustCompile(`^[A-Za-z0-9][\w.-]{0,63}$`)
+
+func checkName(name string) error {
+	if !nameSyntax.MatchString(name) {
+		return fmt.Errorf("the name %q must be up to 64 letters, digits, dots, dashes and underscores, starting with a letter or digit", name)
+	}
+	return nil
+}
+
+func (v *vendorConfig) check() error {
+	_, marginErr := v.margin()
+	return errors.Join(
+		v.checkURL(),
+		v.limitConfig.check(),
+		marginErr,
+		v.checkWait(),
+		positive("queue", v.Queue),
+		require(v.DeferStatus == nil || *v.DeferStatus == http.StatusServiceUnavailable || *v.DeferStatus == http.StatusTooManyRequests,
+			"defer_status: must be 503 or 429"),
+		within("timeouts", v.Timeouts.check()),
+		positive("max_buffer", v.MaxBuffer),
+		positive("max_pause", v.MaxPause),
+		within("transport", v.checkTransport()),
+		within("retry", v.Retry.check()),
+		within("breaker", v.Breaker.check()),
+		v.checkPlaceholders(),
+	)
+}
+
+func (v *vendorConfig) checkURL() error {
+	if strings.Contains(v.URL, "{") {
+		return nil // it is checked once the environment has filled it in
+	}
+	_, err := proxy.ParseBase(v.URL)
+	return err
+}
+
+func (v *vendorConfig) checkWait() error {
+	if v.maxWait() < 0 {
+		return errors.New("max_wait: must not be negative")
+	}
+	return require(v.waitCeiling() >= v.maxWait(), "max_wait: the ceiling is below the wait")
+}
+
+// maxRates bounds the rates of one limit.
+const maxRates = 16
+
+func (l *limitConfig) check() error {
+	for i, text := range l.Rates {
+		if _, err := limit.Parse(text); err != nil {
+			return within("rate", err)
+		}
+		if slices.Contains(l.Rates[:i], text) {
+			return fmt.Errorf("rate: %q is repeated", text)
+		}
+	}
+	return errors.Join(
+		require(len(l.Rates) <= maxRates, "rate: a limit may have at most %d", maxRates),
+		positive("concurrency", l.Concurrency),
+	)
+}
+
+// margin returns nil for the default.
+func (v *vendorConfig) margin() (*time.Duration, error) {
+	switch text := strings.ToLower(v.Margin); text {
+	case "":
+		return nil, nil
+	case "response":
+		return new(limit.UntilAnswered), nil
+	default:
+		d, err := caddy.ParseDuration(text)
+		return &d, require(err == nil && d >= 0, `margin: must be "response" or a duration such as 100ms, not %q`, v.Margin)
+	}
+}
+
+func (t *timeoutsConfig) check() error {
+	return errors.Join(positive("connect", t.Connect), positive("response", t.Response), positive("idle", t.Idle), positive("total", t.Total))
+}
+
+func (r *retryConfig) check() error {
+	backoff := r.backoff()
+	return errors.Join(
+		positive("attempts", r.Attempts),
+		positive("backoff", r.Backoff),
+		require(backoff.Longest >= backoff.First, "backoff: the longest delay is below the first"),
+		percentage("budget", r.Budget),
+		checkStatuses(r.Statuses),
+		require(r.IdempotencyKey == "" || httpguts.ValidHeaderFieldName(r.IdempotencyKey),
+			"idempotency_key: %q is not a header's name", r.IdempotencyKey),
+	)
+}
+
+func checkStatuses(statuses []int) error {
+	for _, status := range statuses {
+		switch {
+		case status < 400 || status > 599:
+			return fmt.Errorf("statuses: %d is not the status of an error", status)
+		case status == http.StatusBadRequest || status == http.StatusUnauthorized || status == http.StatusForbidden:
+			return fmt.Errorf("statuses: %d is never retried, because the same call would get it again", status)
+		}
+	}
+	return nil
+}
+
+func (b *breakerConfig) check() error {
+	return errors.Join(
+		positive("failures", b.Failures),
+		percentage("ratio", b.Ratio),
+		positive("ratio: the number of calls", b.RatioCalls),
+		require(valueOr(b.RatioCalls, 0) <= 100_000, "ratio: the number of calls must be at most 100000"),
+		positive("cooldown", b.Cooldown),
+	)
+}
+
+func positive[T ~int | ~int64](option string, value *T) error {
+	return require(value == nil || *value > 0, "%s: must be above zero", option)
+}
+
+func percentage(option string, value *float64) error {
+	return require(value == nil || *value > 0 && *value <= 100, "%s: must be above 0%% and at most 100%%", option)
+}
+
+func require(ok bool, format string, args ...any) error {
+	if ok {
+		return nil
+	}
+	return fmt.Errorf(format, args...)
+}
+
+func within(option string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", option, err)
+}

@@ -1,0 +1,107 @@
+package caddymodule
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	"github.com/outpace-proxy/outpace/internal/call"
+	"github.com/outpace-proxy/outpace/internal/proxy"
+)
+
+func init() {
+	caddy.RegisterModule(handler{})
+}
+
+// handler sends requests to the vendors of the outpace app.
+type handler struct {
+	// The vendor that gets every request. By default the first segment of the
+	// path names the vendor, and is removed.
+	Vendor string `json:"vendor,omitempty"`
+
+	app *app
+}
+
+func (handler) CaddyModule() caddy.ModuleInfo {
+	return caddy.ModuleInfo{ID: "http.handlers.outpace", New: func() caddy.Module { return new(handler) }}
+}
+
+func (h *handler) Provision(ctx caddy.Context) error {
+	loaded, err := ctx.App("outpace")
+	if err != nil {
+		return err
+	}
+	h.app, h.Vendor = loaded.(*app), strings.ToLower(h.Vendor)
+	return checkVendor(h.Vendor, h.app.configs)
+}
+
+// checkVendor checks that a handler's vendor, or if it names none then any, is declared.
+func checkVendor[T any](name string, declared map[string]T) error {
+	if _, ok := declared[strings.ToLower(name)]; name != "" && !ok {
+		return fmt.Errorf("unknown vendor %q: declare it in the outpace global option", name)
+	}
+	if len(declared) == 0 {
+		return fmt.Errorf("no vendor is declared: add one to the outpace global option")
+	}
+	return nil
+}
+
+// ServeHTTP writes every answer itself. Caddy would log an error with the
+// request's URI and headers, which hold secrets.
+func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request, _ caddyhttp.Handler) error {
+	select {
+	case <-h.app.settled:
+	case <-r.Context().Done():
+		return nil
+	}
+	if h.app.vendors == nil {
+		proxy.Refuse(w, call.Defer(call.ShuttingDown, 0, "the proxy's config failed to load"))
+		return nil
+	}
+	route := routeOf(r)
+	if own := route; own.Shift() == "_outpace" {
+		h.serveOwn(w, r, own)
+		return nil
+	}
+	name := h.Vendor
+	if name == "" {
+		name = strings.ToLower(route.Shift())
+	}
+	if v := h.app.vendors[name]; v != nil {
+		v.Serve(w, r, route)
+	} else {
+		proxy.Refuse(w, call.Refuse(call.UnknownVendor, "the path does not start with the name of a vendor"))
+	}
+	return nil
+}
+
+// routeOf starts with what earlier handlers, such as handle_path, took off the path.
+func routeOf(r *http.Request) proxy.Route {
+	route := proxy.Route{Rest: proxy.RawPath(r)}
+	if original, ok := r.Context().Value(caddyhttp.OriginalRequestCtxKey).(http.Request); ok {
+		if prefix, ok := strings.CutSuffix(proxy.RawPath(&original), route.Rest); ok {
+			route.Prefix = prefix
+		}
+	}
+	return route
+}
+
+// serveOwn serves the routes under /_outpace.
+func (h *handler) serveOwn(w http.ResponseWriter, _ *http.Request, route proxy.Route) {
+	switch {
+	case route.Rest != "/ready":
+		proxy.Refuse(w, call.Refuse(call.UnknownVendor, "there is no such route under /_outpace"))
+	case caddy.Exiting():
+		proxy.Refuse(w, call.Defer(call.ShuttingDown, 0, "the proxy is shutting down"))
+	default:
+		proxy.WriteJSON(w, http.StatusOK, map[string]bool{"ready": true})
+	}
+}
+
+var (
+	_ caddy.Provisioner           = (*handler)(nil)
+	_ caddyhttp.MiddlewareHandler = (*handler)(nil)
+)

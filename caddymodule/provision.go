@@ -1,0 +1,141 @@
+package caddymodule
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"time"
+
+	"github.com/caddyserver/caddy/v2"
+
+	"github.com/outpace-proxy/outpace/internal/gate"
+	"github.com/outpace-proxy/outpace/internal/ledger"
+	"github.com/outpace-proxy/outpace/internal/limit"
+	"github.com/outpace-proxy/outpace/internal/proxy"
+	"github.com/outpace-proxy/outpace/internal/retry"
+)
+
+// provision turns a vendor block into what the proxy runs on. The defaults are here.
+func (v *vendorConfig) provision(ctx caddy.Context, a *app) (*proxy.Config, error) {
+	if err := v.check(); err != nil {
+		return nil, err
+	}
+	if err := v.checkEnvironment(); err != nil {
+		return nil, err
+	}
+	base, err := proxy.ParseBase(expandGlobals(v.URL))
+	if err != nil {
+		return nil, err
+	}
+	c := &proxy.Config{
+		Base: base,
+		Policy: &gate.Policy{
+			Rules:   v.rules(),
+			Queue:   valueOr(v.Queue, 1000),
+			Breaker: v.Breaker.policy(),
+			Shape:   v.shape(),
+			Log:     a.log,
+		},
+		MaxWait:     v.maxWait(),
+		WaitCeiling: v.waitCeiling(),
+		DeferStatus: valueOr(v.DeferStatus, 503),
+		MaxBuffer:   valueOr(v.MaxBuffer, min(1<<20, a.bufferMemory())),
+		MaxPause:    durationOr(v.MaxPause, 24*time.Hour),
+		Timeouts:    v.timeouts(),
+		Retry:       v.Retry.policy(),
+	}
+	if err := require(c.MaxBuffer <= a.bufferMemory(), "max_buffer: is larger than buffer_memory"); err != nil {
+		return nil, err
+	}
+	if c.Script, err = newScript(ctx, v, c); err != nil {
+		return nil, err
+	}
+	c.Transport, err = v.provisionTransport(ctx, c)
+	return c, within("transport", err)
+}
+
+// shape is a digest of the block without its rates and caps, which the gate
+// applies to waiting calls as they are.
+func (v *vendorConfig) shape() string {
+	bare := *v
+	bare.Rates, bare.Concurrency = nil, nil
+	text, _ := json.Marshal(&bare) // it came from JSON
+	sum := sha256.Sum256(text)
+	return string(sum[:])
+}
+
+func (v *vendorConfig) rules() ledger.Rules {
+	return ledger.Rules{
+		Limits:  map[string]*ledger.Limit{"": v.limit("", &v.limitConfig)},
+		MaxKeys: 100_000,
+		Backoff: v.Retry.backoff(),
+	}
+}
+
+// limit is for a block that has been checked.
+func (v *vendorConfig) limit(name string, l *limitConfig) *ledger.Limit {
+	margin, _ := v.margin()
+	rates := make([]limit.Rate, len(l.Rates))
+	for i, text := range l.Rates {
+		rates[i], _ = limit.Parse(text)
+		rates[i].Margin = valueOr(margin, rates[i].Margin)
+	}
+	return &ledger.Limit{Name: name, Rates: rates, Concurrency: valueOr(l.Concurrency, 0)}
+}
+
+func (v *vendorConfig) maxWait() time.Duration     { return durationOr(v.MaxWait, 10*time.Second) }
+func (v *vendorConfig) waitCeiling() time.Duration { return durationOr(v.MaxWaitCeiling, v.maxWait()) }
+
+func (v *vendorConfig) timeouts() proxy.Timeouts {
+	return proxy.Timeouts{
+		Connect:  durationOr(v.Timeouts.Connect, 5*time.Second),
+		Response: durationOr(v.Timeouts.Response, time.Minute),
+		Idle:     durationOr(v.Timeouts.Idle, time.Minute),
+		Total:    durationOr(v.Timeouts.Total, 0),
+	}
+}
+
+func (r *retryConfig) policy() retry.Policy {
+	p := retry.Policy{
+		Attempts:  valueOr(r.Attempts, 3),
+		Backoff:   r.backoff(),
+		Statuses:  r.Statuses,
+		Share:     valueOr(r.Budget, 20) / 100,
+		KeyHeader: r.IdempotencyKey,
+		Throttled: r.Throttled,
+	}
+	if r.Off {
+		p.Attempts = 1
+	}
+	if p.Statuses == nil {
+		p.Statuses = []int{429, 502, 503, 504}
+	}
+	return p
+}
+
+func (r *retryConfig) backoff() retry.Backoff {
+	first := durationOr(r.Backoff, 250*time.Millisecond)
+	return retry.Backoff{First: first, Longest: durationOr(r.MaxBackoff, max(first, 30*time.Second))}
+}
+
+func (b *breakerConfig) policy() *gate.BreakerPolicy {
+	if b.Off {
+		return nil
+	}
+	return &gate.BreakerPolicy{
+		Failures: valueOr(b.Failures, 5),
+		Ratio:    valueOr(b.Ratio, 50) / 100,
+		Calls:    valueOr(b.RatioCalls, 20),
+		Cooldown: durationOr(b.Cooldown, 30*time.Second),
+	}
+}
+
+func valueOr[T any](value *T, otherwise T) T {
+	if value == nil {
+		return otherwise
+	}
+	return *value
+}
+
+func durationOr(value *caddy.Duration, otherwise time.Duration) time.Duration {
+	return time.Duration(valueOr(value, caddy.Duration(otherwise)))
+}

@@ -1,0 +1,52 @@
+package integration
+
+import (
+	"os/exec"
+	"strings"
+	"testing"
+)
+
+// layers lists the product's packages from the top down. A package may import
+// only those of lower layers.
+var layers = [][]string{
+	{"cmd/outpace"},
+	{"caddymodule"},
+	{"internal/proxy"},
+	{"internal/gate"},
+	{"internal/ledger/ledgertest"},
+	{"internal/ledger"},
+	{"internal/dialect", "internal/limit", "internal/queue", "internal/retry"},
+	{"internal/call", "internal/heap"},
+}
+
+func TestImportsPointOneWay(t *testing.T) {
+	t.Parallel()
+	const module = "github.com/outpace-proxy/outpace/"
+	depth := make(map[string]int)
+	for i, layer := range layers {
+		for _, name := range layer {
+			depth[module+name] = i + 1
+		}
+	}
+	dependOnSources()
+	out, err := exec.Command("go", "list", "-f", `{{.ImportPath}} {{join .Imports " "}}`,
+		"../cmd/...", "../caddymodule/...", "../internal/...", "./testvendor").Output()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for line := range strings.Lines(string(out)) {
+		names := strings.Fields(line)
+		from, isVendor := names[0], names[0] == module+"integration/testvendor"
+		if depth[from] == 0 && !isVendor {
+			t.Errorf("%s has no layer", from)
+		}
+		for _, to := range names[1:] {
+			switch {
+			case strings.HasPrefix(to, module) && (isVendor || depth[to] <= depth[from]):
+				t.Errorf("%s imports %s, which is not below it", from, to)
+			case strings.HasPrefix(to, "github.com/caddyserver/") && strings.Contains(from, "/internal/"):
+				t.Errorf("%s imports Caddy", from)
+			}
+		}
+	}
+}

@@ -126,7 +126,7 @@ func stream(w http.ResponseWriter, ans *answer) bool {
 func (x *exchange) tunnel(w http.ResponseWriter, ans *answer) {
 	upgrade := httputil.ReverseProxy{
 		Rewrite:   func(*httputil.ProxyRequest) {},
-		Transport: answered{ans.Response},
+		Transport: answered{*ans.Response},
 		ErrorLog:  log.New(io.Discard, "", 0),
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, _ error) {
 			x.refuse(w, x.failure(call.ConnectionLost))
@@ -135,7 +135,8 @@ func (x *exchange) tunnel(w http.ResponseWriter, ans *answer) {
 	upgrade.ServeHTTP(w, x.In.WithContext(ans.attempt.ctx))
 }
 
-// answered is a transport whose response has come already.
-type answered struct{ response *http.Response }
+// answered is a transport whose response has come already. It is a copy,
+// because ReverseProxy clears the body that the answer still has to close.
+type answered struct{ response http.Response }
 
-func (a answered) RoundTrip(*http.Request) (*http.Response, error) { return a.response, nil }
+func (a answered) RoundTrip(*http.Request) (*http.Response, error) { return &a.response, nil }

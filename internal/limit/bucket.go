@@ -12,13 +12,14 @@ import (
 type bucket struct {
 	rate   *Rate
 	tokens *rate.Limiter
+	fullAt time.Time // the last spending that found the bucket full
 }
 
 // crumb is the rounding error forgiven in a count of tokens.
 const crumb = 1e-9
 
 func newBucket(r *Rate) *bucket {
-	return &bucket{r, rate.NewLimiter(rate.Limit(float64(r.Count)/r.Per.Seconds()), int(r.Burst))}
+	return &bucket{rate: r, tokens: rate.NewLimiter(rate.Limit(float64(r.Count)/r.Per.Seconds()), int(r.Burst))}
 }
 
 func (b *bucket) ReadyAt(now time.Time, held, need int64) time.Time {
@@ -26,10 +27,13 @@ func (b *bucket) ReadyAt(now time.Time, held, need int64) time.Time {
 	if short <= crumb {
 		return now
 	}
-	return now.Add(b.rate.TimeFor(short - crumb))
+	return now.Add(max(1, b.rate.TimeFor(short)))
 }
 
 func (b *bucket) Spend(now time.Time, units int64) {
+	if b.tokens.TokensAt(now) >= float64(b.rate.Burst) {
+		b.fullAt = now
+	}
 	// A Limiter goes into debt only by its burst at a time.
 	if units > b.rate.Burst {
 		b.tokens.SetBurstAt(now, int(units))
@@ -39,8 +43,9 @@ func (b *bucket) Spend(now time.Time, units int64) {
 }
 
 func (b *bucket) Refund(now, spentAt time.Time, units int64) {
-	// Tokens spent a window ago have come back by themselves.
-	if now.Sub(spentAt) < b.rate.Window() {
+	// Tokens spent a window ago, or before the bucket was last full, have come
+	// back by themselves.
+	if now.Sub(spentAt) < b.rate.Window() && !b.fullAt.After(spentAt) {
 		b.tokens.ReserveN(now, -int(units))
 	}
 }

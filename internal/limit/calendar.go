@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"regexp"
+	"strings"
 	"time"
 	_ "time/tzdata" // zones must work on a machine that has no zone files
 )
@@ -20,12 +22,19 @@ func parseCalendar(unit, zone string) (Calendar, error) {
 	default:
 		return Calendar{}, errors.New("a calendar counts by the minute, hour, day or month")
 	}
-	location, err := time.LoadLocation(cmp.Or(zone, "UTC"))
-	if err != nil || zone == "Local" {
-		return Calendar{}, fmt.Errorf("unknown time zone %q: use a name such as America/Los_Angeles", zone)
+	// Zone names are case-sensitive. Most are capitalised words, or all capitals.
+	capitalised := zoneWord.ReplaceAllStringFunc(strings.ToLower(zone), func(word string) string {
+		return strings.ToUpper(word[:1]) + word[1:]
+	})
+	for _, name := range []string{cmp.Or(zone, "UTC"), capitalised, strings.ToUpper(zone)} {
+		if location, err := time.LoadLocation(name); err == nil && location != time.Local {
+			return Calendar{unit, location}, nil
+		}
 	}
-	return Calendar{unit, location}, nil
+	return Calendar{}, fmt.Errorf("unknown time zone %q: use a name such as America/Los_Angeles", zone)
 }
+
+var zoneWord = regexp.MustCompile(`[a-z]+`)
 
 // End returns the end of the period that holds t.
 func (c Calendar) End(t time.Time) time.Time {

@@ -40,17 +40,18 @@ func (r Rate) Window() time.Duration { return r.TimeFor(float64(r.Capacity())) }
 
 // TimeFor is how long the rate takes, on average, to allow so many units.
 func (r Rate) TimeFor(units float64) time.Duration {
-	return time.Duration(min(math.Ceil(units/float64(r.Count)*float64(r.Per)), float64(longest)))
+	const noise = 1e-3 // of a nanosecond: a float's error must not round up to a whole one
+	return time.Duration(min(math.Ceil(units/float64(r.Count)*float64(r.Per)-noise), float64(longest)))
 }
 
 // Scaled returns a fraction of the rate. It rounds down, but allows at least
 // one call.
 func (r Rate) Scaled(fraction float64) Rate {
 	if r.Burst > 0 {
-		r.Burst = max(1, int64(float64(r.Burst)*fraction))
+		r.Burst = max(1, int64(float64(r.Burst)*fraction+crumb))
 	}
 	exact := float64(r.Count) * fraction
-	r.Count = max(1, int64(exact+1e-9))
+	r.Count = max(1, int64(exact+crumb))
 	if r.Calendar.Unit == "" && (exact < 1 || r.Burst > 0) {
 		r.Per = stretch(r.Per, float64(r.Count)/exact)
 	}

@@ -57,7 +57,7 @@ type Backoff struct{ First, Longest time.Duration }
 func (b Backoff) Delay(failures int) time.Duration {
 	delay := b.First
 	for ; failures > 1 && delay < b.Longest; failures-- {
-		delay *= 2
+		delay += min(delay, b.Longest-delay)
 	}
 	return min(delay, b.Longest)
 }

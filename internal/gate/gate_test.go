@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/outpace-proxy/outpace/internal/call"
+	"github.com/outpace-proxy/outpace/internal/limit"
 )
 
 func TestACallForecastToMissItsBudgetIsDeferredAtOnce(t *testing.T) {
@@ -144,5 +145,15 @@ func TestStopDefersWaitingAndLaterCalls(t *testing.T) {
 		waiting.wantRefusal(t, 0, call.ShuttingDown)
 		succeed(held)
 		f.ask(t, plain(), patient, nil).wantRefusal(t, 0, call.ShuttingDown)
+	})
+}
+
+func TestALostRequestMayStillBeOnItsWay(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := limited(0, "1/m")
+		p.Rules.Limits[""].Rates[0].Margin = limit.UntilAnswered
+		f := newFixture(p)
+		f.take(t).Failed(true, call.Timeout)
+		f.ask(t, plain(), patient, succeed).wantPass(t, limit.MaxDefaultMargin+time.Minute)
 	})
 }

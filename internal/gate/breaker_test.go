@@ -51,8 +51,8 @@ func TestWhatOpensTheBreaker(t *testing.T) {
 func TestHalfOpenLetsOneProbeGo(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := afterResults(t, "555")
-		if r := f.ask(t, plain(), patient, nil).wantRefusal(t, 0, call.BreakerOpen); r.RetryAfter < cooldown {
-			t.Errorf("got Retry-After %v, before the cooldown ends", r.RetryAfter)
+		if wait := f.ask(t, plain(), patient, nil).wantRefusal(t, 0, call.BreakerOpen); wait < cooldown {
+			t.Errorf("got Retry-After %v, before the cooldown ends", wait)
 		}
 		time.Sleep(40 * time.Second)
 		probe, next, last := f.take(t), f.ask(t, plain(), patient, nil), f.ask(t, plain(), patient, nil)

@@ -135,12 +135,13 @@ func (k *ticket) wantPass(t *testing.T, at time.Duration) *Pass {
 	return k.pass
 }
 
-func (k *ticket) wantRefusal(t *testing.T, at time.Duration, reason call.Reason) *call.Refusal {
+// wantRefusal returns the refusal's Retry-After.
+func (k *ticket) wantRefusal(t *testing.T, at time.Duration, reason call.Reason) time.Duration {
 	t.Helper()
 	<-k.done
 	r, ok := errors.AsType[*call.Refusal](k.err)
 	if !ok || r.Reason != reason || k.at != at {
 		t.Fatalf("got %#v at %v, want the refusal %q at %v", k.err, k.at, reason, at)
 	}
-	return r
+	return r.RetryAfter
 }

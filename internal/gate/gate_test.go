@@ -1,6 +1,7 @@
 package gate
 
 import (
+	"errors"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -16,8 +17,8 @@ func TestACallForecastToMissItsBudgetIsDeferredAtOnce(t *testing.T) {
 		f := newFixture(limited(0, "1/m"))
 		succeed(f.take(t))
 		second := f.ask(t, plain(), 90*time.Second, succeed)
-		if r := f.ask(t, plain(), 90*time.Second, succeed).wantRefusal(t, 0, call.Rate); r.RetryAfter != 2*time.Minute {
-			t.Errorf("got Retry-After %v, want the time for the call ahead too", r.RetryAfter)
+		if wait := f.ask(t, plain(), 90*time.Second, succeed).wantRefusal(t, 0, call.Rate); wait != 2*time.Minute {
+			t.Errorf("got Retry-After %v, want the time for the call ahead too", wait)
 		}
 		second.wantPass(t, time.Minute)
 	})
@@ -41,7 +42,8 @@ func TestRetryAfterSpreadsABacklog(t *testing.T) {
 				pass, err := f.Acquire(t.Context(), plain(), 10*time.Second)
 				for ; err != nil; pass, err = f.Acquire(t.Context(), plain(), 10*time.Second) {
 					deferrals.Add(1)
-					time.Sleep(err.(*call.Refusal).RetryAfter)
+					refusal, _ := errors.AsType[*call.Refusal](err)
+					time.Sleep(refusal.RetryAfter)
 				}
 				succeed(pass)
 			})
@@ -112,8 +114,8 @@ func TestAPauseJudgesWaitingCallsAgain(t *testing.T) {
 		long, short := f.ask(t, plain(), patient, succeed), f.ask(t, plain(), 10*time.Second, succeed)
 		time.Sleep(time.Second)
 		answer(held, throttle(2*time.Minute))
-		if r := short.wantRefusal(t, time.Second, call.VendorPause); r.RetryAfter < 120*time.Second || r.RetryAfter > 144*time.Second {
-			t.Errorf("got Retry-After %v, want the pause and up to a fifth more", r.RetryAfter)
+		if wait := short.wantRefusal(t, time.Second, call.VendorPause); wait < 120*time.Second || wait > 144*time.Second {
+			t.Errorf("got Retry-After %v, want the pause and up to a fifth more", wait)
 		}
 		long.wantPass(t, 121*time.Second)
 		if n := f.logs.FilterMessage("vendor paused").Len(); n != 1 {

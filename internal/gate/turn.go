@@ -37,7 +37,6 @@ func (g *Gate) advance(line call.Resource) {
 		if t.trying != nil || t.refused == head {
 			return
 		}
-		t.refused = nil
 		next, moved := g.queue.Pass(head.call)
 		if !moved {
 			t.trying, t.roused = head, false

@@ -149,11 +149,14 @@ func (q *Queue) Pass(c *call.Call) (call.Resource, bool) {
 // Park puts the lane of c, which was tried, in line for what refused it.
 func (q *Queue) Park(c *call.Call, r call.Resource) {
 	l := q.of[c]
-	l.passed = l.passed[:0]
 	if l.line.resource != r {
 		q.leave(l, c)
 		q.join(l, r)
+		if l.line.next() == l {
+			return // it is tried there at once; passing the other lines again would never end
+		}
 	}
+	l.passed = l.passed[:0]
 }
 
 // Victim returns the call to shed from a full queue, which must not be empty.

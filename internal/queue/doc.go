@@ -12,7 +12,13 @@
 //
 // Before it is tried, a lane must reach the head of every line that has formed
 // for one of its resources. That keeps it from taking the room that is being
-// saved there. It passes each line once for each try, so this ends.
+// saved there. It passes each line once for each try, so this ends. A lane takes
+// its priority's standing along, so the shares hold when the limits that bind
+// take turns, and all lanes move from line to line.
+//
+// A lane saves room in one line only. So a call that needs two limits can wait
+// out its budget while other calls keep both full, if some of those need
+// only one.
 //
 // Every operation is logarithmic in the number of lanes and callers, but for
 // moving the pointers of one lane when a call leaves its middle.

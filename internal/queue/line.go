@@ -39,7 +39,7 @@ func (n *line) put(l *lane, c *call.Call) {
 	}
 	if len(k.byName) == 0 {
 		// A priority earns no credit while it has nothing waiting.
-		k.due = max(k.due, n.clock+strides[c.Priority])
+		k.due = max(k.due, n.clock+l.dueIn)
 	}
 	who := k.byName[c.Caller]
 	if who == nil {
@@ -54,6 +54,7 @@ func (n *line) put(l *lane, c *call.Call) {
 
 func (n *line) remove(l *lane, c *call.Call) {
 	k := &n.classes[c.Priority]
+	l.dueIn = max(k.due, n.clock) - n.clock
 	who := k.byName[c.Caller]
 	if who.lanes.Remove(l); who.lanes.Len() == 0 {
 		delete(k.byName, c.Caller)

@@ -23,6 +23,7 @@ type lane struct {
 	cost   int64        // the sum of the calls' Cost
 	line   *line
 	passed []call.Resource // lines that it has headed since it was last tried
+	dueIn  uint64          // how far its priority was from its turn in the line that it last left
 
 	linePlace, loadPlace int
 }
@@ -78,7 +79,7 @@ func (q *Queue) Add(c *call.Call, r call.Resource) call.Resource {
 	id := laneID(c)
 	l := q.lanes[id]
 	if l == nil {
-		l = &lane{id: id, sums: make([]int64, len(c.Charges))}
+		l = &lane{id: id, sums: make([]int64, len(c.Charges)), dueIn: strides[c.Priority]}
 		q.lanes[id] = l
 	}
 	q.of[c] = l
@@ -94,7 +95,7 @@ func (q *Queue) Add(c *call.Call, r call.Resource) call.Resource {
 }
 
 // Remove takes c out, and returns the line in which it stood. A granted call
-// uses up the turn of its priority and its caller.
+// uses up the turn of its priority and its caller, in every line that it passed.
 func (q *Queue) Remove(c *call.Call, granted bool) call.Resource {
 	l := q.of[c]
 	delete(q.of, c)
@@ -115,7 +116,11 @@ func (q *Queue) Remove(c *call.Call, granted bool) call.Resource {
 	q.load.change(l, c, -1)
 	if granted {
 		l.passed = l.passed[:0]
-		line.served(c)
+		for r := range c.Resources() {
+			if passed := q.lines[r]; passed != nil {
+				passed.served(c)
+			}
+		}
 	}
 	return line.resource
 }

@@ -170,6 +170,10 @@ func TestALanePassesEachLineOnceForEachTry(t *testing.T) {
 			t.Fatalf("sent on to %v after passing every line", to)
 		}
 		r.Park(c, limitOf(1))
+		if to, ok := r.Pass(c); ok {
+			t.Fatalf("sent back to %v before it could come to rest", to)
+		}
+		r.Park(c, limitOf(1))
 	}
 	r.Park(c, scope)
 	if r.Head(scope) != c || r.Head(limitOf(2)) != costly {

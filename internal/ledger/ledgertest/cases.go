@@ -76,14 +76,14 @@ var settling = []timeline{
 		take("a", cost(10)), answer("a", ok), settle("a", 0, 4), finish("a"),
 		send(cost(6), ok), waits(one, call.Rate, 60*sec)),
 	story("Settle changes one charge only", configure(own("2/10s"), spec{name: "search", rates: []string{"5/m"}}),
-		take("a", search), answer("a", ok), settle("a", 1, 5),
+		take("search", search), answer("search", ok), settle("search", 1, 5),
 		waits(search, call.Rate, 60*sec), fits(one)),
 	story("a late refund takes nothing from later calls", configure(own("10/m")),
 		take("a", cost(10)), answer("a", ok),
 		after(60*sec), send(cost(10), ok), settle("a", 0, 1), waits(one, call.Rate, 60*sec)),
 	story("a free answer returns its charge", configure(own("1/m")),
 		send(one, free),
-		take("a", one), after(sec), arrive("a", sec), after(sec), answer("a", free),
+		take("slow", one), after(sec), arrive("slow", sec), after(sec), answer("slow", free),
 		send(one, ok), waits(one, call.Rate, 60*sec)),
 }
 

@@ -1,0 +1,21 @@
+module github.com/outpace-proxy/outpace/integration/sdks
+
+go 1.26.0
+
+require (
+	github.com/google/go-github/v93 v93.0.0
+	github.com/openai/openai-go/v3 v3.105.0
+	github.com/outpace-proxy/outpace v0.0.0
+	github.com/stripe/stripe-go/v85 v85.0.0
+)
+
+require (
+	github.com/coder/websocket v1.8.15 // indirect
+	github.com/google/go-querystring v1.2.0 // indirect
+	github.com/tidwall/gjson v1.20.1 // indirect
+	github.com/tidwall/match v1.1.1 // indirect
+	github.com/tidwall/pretty v1.2.1 // indirect
+	github.com/tidwall/sjson v1.2.5 // indirect
+)
+
+replace github.com/outpace-proxy/outpace => ../..

@@ -15,7 +15,8 @@ var layers = [][]string{
 	{"internal/gate"},
 	{"internal/ledger/ledgertest"},
 	{"internal/ledger"},
-	{"internal/dialect", "internal/limit", "internal/queue", "internal/retry"},
+	{"internal/dialect"},
+	{"internal/limit", "internal/queue", "internal/retry"},
 	{"internal/call", "internal/heap"},
 }
 

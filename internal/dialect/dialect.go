@@ -1,31 +1,136 @@
 // Package dialect reads what a vendor's answer says about quota. It takes the
 // time as an argument and does no I/O of its own.
+//
+// The standard headers are always read. A Dialect adds one vendor's own way of
+// saying the same things, and a preset is a dialect written out as text.
 package dialect
 
-import (
-	"net/http"
-	"time"
+import "slices"
 
-	"github.com/outpace-proxy/outpace/internal/call"
-)
+// Dialect says how to read one vendor's answers. Its zero value reads the
+// standard headers only.
+type Dialect struct {
+	// What answers mean. The first rule that matches decides, and rules of the
+	// kind "free" apply beside it. Default: a 429 is a throttle.
+	Rules []Rule `json:"rules,omitempty"`
 
-// Answer is a vendor's answer, as far as its headers.
-type Answer struct {
-	Status int
-	Header http.Header
-	At     time.Time // when it reached us
+	// Where the vendor reports what is left.
+	Quotas []Quota `json:"quotas,omitempty"`
 }
 
-// Read judges an answer.
-func Read(a Answer) call.Verdict {
-	v := call.Verdict{Status: a.Status}
-	switch a.Status {
-	case http.StatusTooManyRequests:
-		v.Kind, v.Wait = call.Throttle, a.retryAfter()
-	case http.StatusServiceUnavailable:
-		if v.Wait = a.retryAfter(); v.Wait > 0 {
-			v.Kind = call.Unavailable
-		}
-	}
-	return v
+// Kind is what a rule says of an answer.
+type Kind string
+
+// The kinds of rule.
+const (
+	Throttle Kind = "throttle" // the call was not performed, and its scope pauses
+	Retry    Kind = "retry"    // worth a retry, and pauses nothing
+	Final    Kind = "final"    // neither retried nor pausing
+	Free     Kind = "free"     // not counted by the vendor
+)
+
+// Rule gives a meaning to the answers that it matches.
+type Rule struct {
+	// One of "throttle", "retry", "final" and "free".
+	Kind Kind `json:"kind"`
+
+	Match
+
+	// Where a wait is given, beside Retry-After. The longest wins.
+	Wait []Value `json:"wait,omitempty"`
+
+	// The wait if none is given. The first that is usable wins. Default: the backoff.
+	Fallback []Value `json:"fallback,omitempty"`
+
+	// Pause the whole vendor, and not only the call's scope.
+	PauseAll bool `json:"pause_all,omitempty"`
+}
+
+// Match picks answers.
+type Match struct {
+	// The answer has one of these statuses. Default: any.
+	Statuses []int `json:"statuses,omitempty"`
+
+	// The answer meets all of these.
+	Conditions []Condition `json:"conditions,omitempty"`
+}
+
+// Condition tests a field, in any letter case. With no test, the field only
+// has to be there. Of several values, one has to pass.
+type Condition struct {
+	Field
+
+	// The field equals one of these.
+	Is []string `json:"is,omitempty"`
+
+	// The field contains one of these.
+	Contains []string `json:"contains,omitempty"`
+
+	// The field is missing or null.
+	Absent bool `json:"absent,omitempty"`
+}
+
+// Field is a place in an answer.
+type Field struct {
+	// A header's name.
+	Header string `json:"header,omitempty"`
+
+	// A path in the JSON body. Dots descend, into every item of an array.
+	JSON string `json:"json,omitempty"`
+}
+
+// Value is a number or a time, from a field or from the config.
+type Value struct {
+	Field
+
+	// The unit of a time that the field gives as a bare number: "ms", "s", "m"
+	// or "h". Default: seconds.
+	Unit string `json:"unit,omitempty"`
+
+	// A number or a duration, in place of a field.
+	Fixed string `json:"fixed,omitempty"`
+
+	// The next midnight in this time zone, in place of a field.
+	Midnight *Zone `json:"midnight,omitempty"`
+}
+
+// Quota says where one of the vendor's quotas is reported.
+type Quota struct {
+	// Tells the vendor's quotas apart.
+	Name string `json:"name"`
+
+	Match
+
+	// What is left.
+	Remaining Value `json:"remaining,omitzero"`
+
+	// What is spent, in place of remaining. It needs a size.
+	Used Value `json:"used,omitzero"`
+
+	// The whole quota. If it is in the same field as remaining or used, the
+	// field is read as a fraction such as 31/40.
+	Size Value `json:"size,omitzero"`
+
+	// When the quota is whole again.
+	Reset Value `json:"reset,omitzero"`
+
+	// The length of the quota's window, for answers that give no reset.
+	Window Value `json:"window,omitzero"`
+
+	// The quota counts each call's cost. Default: it counts calls.
+	CountsCost bool `json:"counts_cost,omitempty"`
+
+	// The quota comes back bit by bit. Default: all at once.
+	RefillsEvenly bool `json:"refills_evenly,omitempty"`
+}
+
+// Over returns d laid over base: its rules come first, and its quotas replace
+// those of the same name.
+func (d *Dialect) Over(base *Dialect) Dialect {
+	kept := slices.DeleteFunc(slices.Clone(base.Quotas), func(q Quota) bool { return hasQuota(d.Quotas, q.Name) })
+	return Dialect{Rules: slices.Concat(d.Rules, base.Rules), Quotas: slices.Concat(d.Quotas, kept)}
+}
+
+func hasQuota(quotas []Quota, name string) bool {
+	return slices.ContainsFunc(quotas, func(q Quota) bool { return q.Name == name })
 }

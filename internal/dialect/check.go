@@ -1,0 +1,160 @@
+package dialect
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
+)
+
+// Check returns the first mistake in a dialect.
+func (d *Dialect) Check() error {
+	for _, r := range d.Rules {
+		if err := cmp.Or(r.Check(), r.checkComplete()); err != nil {
+			return within(cmp.Or(string(r.Kind), "rules"), err)
+		}
+	}
+	for i, q := range d.Quotas {
+		if err := cmp.Or(refuse(hasQuota(d.Quotas[:i], q.Name), "is repeated"), q.Check(), q.checkComplete()); err != nil {
+			return within("quota "+q.Name, err)
+		}
+	}
+	return refuse(len(d.Quotas) > maxReports, "quota: a dialect may have at most %d", maxReports)
+}
+
+// Check returns the first mistake in a rule, which may be only partly filled in.
+func (r *Rule) Check() error {
+	if !slices.Contains([]Kind{Throttle, Retry, Final, Free}, r.Kind) {
+		return errors.New("the kind must be throttle, retry, final or free")
+	}
+	waits := r.Kind == Throttle || r.Kind == Retry
+	return cmp.Or(
+		r.check(),
+		refuse(!waits && len(r.Wait)+len(r.Fallback) > 0, "only throttle and retry have a wait"),
+		refuse(r.PauseAll && r.Kind != Throttle, "pause: only a throttle pauses"),
+		within("wait", checkTimes(r.Wait...)),
+		within("fallback", checkTimes(r.Fallback...)),
+	)
+}
+
+func (r *Rule) checkComplete() error {
+	return refuse(len(r.Statuses)+len(r.Conditions) == 0, "would match every answer: add a status, header or json line")
+}
+
+// Check returns the first mistake in a quota, which may be only partly filled in.
+func (q *Quota) Check() error {
+	return cmp.Or(
+		refuse(q.Name == "", "needs a name"),
+		q.check(),
+		refuse(q.Remaining.isSet() && q.Used.isSet(), "write remaining or used, not both"),
+		refuse(q.Remaining.Fixed != "" || q.Used.Fixed != "", "remaining and used must come from a header or json"),
+		within("remaining", q.Remaining.checkCount()),
+		within("used", q.Used.checkCount()),
+		within("size", q.Size.checkCount()),
+		within("reset", checkTimes(q.Reset)),
+		refuse(q.Window.Midnight != nil, "window: is a length; write reset midnight <zone>"),
+		within("window", checkTimes(q.Window)),
+	)
+}
+
+func (q *Quota) checkComplete() error {
+	return cmp.Or(
+		refuse(!q.Remaining.isSet() && !q.Used.isSet(), "needs remaining, or used and size"),
+		refuse(q.Used.isSet() && !q.Size.isSet(), "used needs a size"),
+		refuse(!q.Reset.isSet() && !q.Window.isSet(), "needs a reset or a window"),
+	)
+}
+
+func (m *Match) check() error {
+	for _, status := range m.Statuses {
+		if status < 200 || status > 599 {
+			return fmt.Errorf("status: %d is not the status of an answer", status)
+		}
+	}
+	for _, c := range m.Conditions {
+		if err := cmp.Or(
+			c.check(),
+			refuse(countTrue(len(c.Is) > 0, len(c.Contains) > 0, c.Absent) > 1, "a condition takes one of is, contains and absent"),
+			refuse(slices.Contains(c.Contains, ""), "contains: needs some text"),
+		); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (f Field) check() error {
+	switch {
+	case (f.Header == "") == (f.JSON == ""):
+		return errors.New("name either a header or a json path")
+	case f.Header != "":
+		return refuse(!httpguts.ValidHeaderFieldName(f.Header), "%q is not a header's name", f.Header)
+	default:
+		return refuse(slices.Contains(strings.Split(f.JSON, "."), "") || strings.ContainsAny(f.JSON, "[]*") || strings.HasPrefix(f.JSON, "$."),
+			"%q is not a path such as error.errors.reason (an array needs no mark: each item is tried)", f.JSON)
+	}
+}
+
+func (v Value) isSet() bool { return v != Value{} }
+
+func (v Value) check() error {
+	switch inField := v.Field != (Field{}); {
+	case !v.isSet():
+		return nil
+	case countTrue(inField, v.Fixed != "", v.Midnight != nil) != 1:
+		return errors.New("takes one of header, json, fixed and midnight")
+	case inField:
+		return v.Field.check()
+	default:
+		return refuse(v.Unit != "", "only a header or json takes a unit")
+	}
+}
+
+func (v Value) checkCount() error {
+	n, _ := parseCount(v.Fixed)
+	return cmp.Or(
+		v.check(),
+		refuse(v.Unit != "" || v.Midnight != nil, "is a number, not a time"),
+		refuse(v.Fixed != "" && n == 0, "%q is not a number above zero", v.Fixed),
+	)
+}
+
+func checkTimes(values ...Value) error {
+	for _, v := range values {
+		fixed, _ := parseDuration(v.Fixed)
+		if err := cmp.Or(
+			v.check(),
+			refuse(v.Unit != "" && units[v.Unit] == 0, "unknown unit %q: use ms, s, m or h", v.Unit),
+			refuse(v.Fixed != "" && fixed <= 0, "%q is not a duration above zero, such as 60s", v.Fixed),
+		); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func countTrue(facts ...bool) (n int) {
+	for _, fact := range facts {
+		if fact {
+			n++
+		}
+	}
+	return n
+}
+
+func refuse(wrong bool, format string, args ...any) error {
+	if !wrong {
+		return nil
+	}
+	return fmt.Errorf(format, args...)
+}
+
+func within(option string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", option, err)
+}

@@ -1,0 +1,105 @@
+package dialect
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/outpace-proxy/outpace/internal/call"
+)
+
+const (
+	// maxReports bounds the reports of one answer.
+	maxReports = 8
+
+	// latestReset is a little over a year. A later reset is a misreading, which
+	// would hold calls for good.
+	latestReset = 400 * 24 * time.Hour
+)
+
+func (d *Dialect) reports(r *reading) (reports []call.Report) {
+	for i := range d.Quotas {
+		if report, ok := d.Quotas[i].read(r); ok {
+			reports = append(reports, report)
+		}
+	}
+	reports = r.appendDraft(reports)
+	for i := range families {
+		if f := &families[i]; len(r.header(f.remaining)) > 0 && !d.reads(f) {
+			reports = r.appendFamily(reports, f)
+		}
+	}
+	return tightest(reports)
+}
+
+// reads reports whether one of the dialect's quotas stands in for a family.
+func (d *Dialect) reads(f *family) bool {
+	return slices.ContainsFunc(d.Quotas, func(q Quota) bool {
+		return strings.EqualFold(q.Remaining.Header, f.remaining) || strings.EqualFold(q.Size.Header, f.size)
+	})
+}
+
+// tightest keeps the reports with the least left, and one of each name.
+func tightest(reports []call.Report) []call.Report {
+	slices.SortStableFunc(reports, func(a, b call.Report) int { return cmp.Compare(a.Remaining, b.Remaining) })
+	kept := reports[:0]
+	for _, r := range reports {
+		if len(kept) < maxReports && !slices.ContainsFunc(kept, func(k call.Report) bool { return k.Name == r.Name }) {
+			kept = append(kept, r)
+		}
+	}
+	return kept
+}
+
+func usable(reset time.Duration) bool { return reset > 0 && reset <= latestReset }
+
+func (q *Quota) read(r *reading) (report call.Report, ok bool) {
+	if !q.matches(r) {
+		return report, false
+	}
+	report = call.Report{Name: q.Name, CountsCost: q.CountsCost}
+	if report.Remaining, report.Size, ok = q.amounts(r); !ok {
+		return report, false
+	}
+	span, isReset := r.time(q.Reset)
+	if !isReset {
+		span, _ = r.time(q.Window)
+	}
+	if !usable(span) {
+		return report, false
+	}
+	// A reset is rounded up, so the refill that follows from it errs slow.
+	switch evenly := q.RefillsEvenly && report.Size > 0; {
+	case evenly && !isReset:
+		report.Refill = float64(report.Size) / span.Seconds()
+	case evenly:
+		report.Reset, report.Refill = span, float64(report.Size-report.Remaining)/span.Seconds()
+	default:
+		report.Reset = span
+	}
+	return report, true
+}
+
+// amounts returns a size of zero if it is unknown, or below the remainder.
+func (q *Quota) amounts(r *reading) (remaining, size int64, ok bool) {
+	field := cmp.Or(q.Remaining.Field, q.Used.Field)
+	text, sizeText := r.first(field), q.Size.Fixed
+	switch {
+	case text == "":
+		return 0, 0, false
+	case q.Size.JSON == field.JSON && strings.EqualFold(q.Size.Header, field.Header):
+		text, sizeText = cut(text, '/')
+	case sizeText == "":
+		sizeText = r.first(q.Size.Field)
+	}
+	remaining, ok = parseCount(head(text))
+	size, _ = parseCount(head(sizeText))
+	if q.Used.isSet() {
+		remaining, ok = max(0, size-remaining), ok && size > 0
+	}
+	if size < remaining {
+		size = 0
+	}
+	return remaining, size, ok
+}

@@ -1,0 +1,106 @@
+package dialect
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/outpace-proxy/outpace/internal/call"
+)
+
+// Read judges an answer by the standard headers alone.
+func Read(a Answer) call.Verdict { return new(Dialect).Read(a, false) }
+
+// Read judges an answer. Without learn, it leaves out reported quota. The
+// dialect must have passed Check.
+func (d *Dialect) Read(a Answer, learn bool) call.Verdict {
+	r := &reading{Answer: a}
+	v := d.judge(r)
+	for i := range d.Rules {
+		v.Free = v.Free || d.Rules[i].Kind == Free && d.Rules[i].matches(r)
+	}
+	// A 401 reports the quota of strangers, and a cache that of some time ago.
+	if learn && a.Status != http.StatusUnauthorized && !r.cached() {
+		v.Reports = d.reports(r)
+	}
+	return v
+}
+
+func (d *Dialect) judge(r *reading) call.Verdict {
+	for i := range d.Rules {
+		if rule := &d.Rules[i]; rule.Kind != Free && rule.matches(r) {
+			return rule.verdict(r)
+		}
+	}
+	v := call.Verdict{Status: r.Status}
+	switch r.Status {
+	case http.StatusTooManyRequests:
+		v.Kind, v.Wait = call.Throttle, r.retryAfter()
+	case http.StatusServiceUnavailable:
+		if v.Wait = r.retryAfter(); v.Wait > 0 {
+			v.Kind = call.Unavailable
+		}
+	}
+	return v
+}
+
+func (r *Rule) verdict(answer *reading) call.Verdict {
+	switch r.Kind {
+	case Throttle:
+		return call.Verdict{Status: answer.Status, Kind: call.Throttle, Wait: r.wait(answer), Whole: r.PauseAll}
+	case Retry:
+		return call.Verdict{Status: answer.Status, Kind: call.Transient, Wait: r.wait(answer)}
+	default:
+		return call.Verdict{Status: answer.Status, Kind: call.Final}
+	}
+}
+
+func (r *Rule) wait(answer *reading) time.Duration {
+	wait := answer.retryAfter()
+	for _, v := range r.Wait {
+		d, _ := answer.time(v)
+		wait = max(wait, d)
+	}
+	for _, v := range r.Fallback {
+		if wait > 0 {
+			break
+		}
+		wait, _ = answer.time(v)
+	}
+	return wait
+}
+
+// matches tests the body last, so that most answers need not wait for it.
+func (m *Match) matches(r *reading) bool {
+	if len(m.Statuses) > 0 && !slices.Contains(m.Statuses, r.Status) {
+		return false
+	}
+	for _, inBody := range [...]bool{false, true} {
+		for i := range m.Conditions {
+			if c := &m.Conditions[i]; (c.JSON != "") == inBody && !c.holds(r.values(c.Field)) {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+func (c *Condition) holds(texts []string) bool {
+	if c.Absent {
+		return len(texts) == 0
+	}
+	return slices.ContainsFunc(texts, c.passes)
+}
+
+func (c *Condition) passes(text string) bool {
+	equals := func(want string) bool { return strings.EqualFold(strings.TrimSpace(text), want) }
+	contains := func(want string) bool { return strings.Contains(strings.ToLower(text), strings.ToLower(want)) }
+	return len(c.Is)+len(c.Contains) == 0 || slices.ContainsFunc(c.Is, equals) || slices.ContainsFunc(c.Contains, contains)
+}
+
+// cached is false for an Age of 0, which caches put on answers that they have just fetched.
+func (r *reading) cached() bool {
+	age, _ := parseCount(r.first(Field{Header: "Age"}))
+	return age > 0
+}

@@ -1,0 +1,114 @@
+package dialect
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/outpace-proxy/outpace/internal/call"
+)
+
+// maxItems bounds the members that are read of one header's list.
+const maxItems = 64
+
+// family is a set of headers with one prefix, such as X-RateLimit-.
+type family struct{ name, remaining, size, reset, resetAfter string }
+
+var families = [...]family{newFamily("RateLimit"), newFamily("X-RateLimit"), newFamily("X-Rate-Limit")}
+
+func newFamily(prefix string) family {
+	return family{prefix, prefix + "-Remaining", prefix + "-Limit", prefix + "-Reset", prefix + "-Reset-After"}
+}
+
+// told is one quota in a standard header, still as text.
+type told struct{ name, remaining, size, reset, window string }
+
+func (r *reading) appendTold(reports []call.Report, t told) []call.Report {
+	remaining, ok := parseCount(t.remaining)
+	if !ok {
+		return reports
+	}
+	var reset time.Duration
+	if text := cmp.Or(t.reset, t.window); text != "" {
+		reset, _ = r.parseTime(text, "")
+	}
+	if !usable(reset) {
+		return reports
+	}
+	size, _ := parseCount(t.size)
+	if size < remaining {
+		size = 0
+	}
+	return append(reports, call.Report{Name: t.name, Remaining: remaining, Size: size, Reset: reset})
+}
+
+func (r *reading) list(header string) []string {
+	all := items(r.header(header))
+	return all[:min(len(all), maxItems)]
+}
+
+// appendFamily reads one quota, or several if the headers hold lists that line up.
+func (r *reading) appendFamily(reports []call.Report, f *family) []call.Report {
+	sizes, resets := r.list(f.size), r.list(f.resetAfter) // a delay needs no clock, so it is more exact
+	if len(resets) == 0 {
+		resets = r.list(f.reset)
+	}
+	for i, remaining := range r.list(f.remaining) {
+		t := told{name: f.name, remaining: head(remaining), size: head(nth(sizes, i)), reset: head(nth(resets, i))}
+		if i > 0 {
+			t.name += " " + strconv.Itoa(i+1)
+		}
+		if t.reset == "" {
+			t.window = cmp.Or(parameter(remaining, "w"), windowOf(t.size, sizes), windowOf(t.size, r.list("RateLimit-Policy")))
+		}
+		reports = r.appendTold(reports, t)
+	}
+	return reports
+}
+
+// nth returns the last item of a list that is too short, and none of an empty one.
+func nth(list []string, i int) string {
+	if len(list) == 0 {
+		return ""
+	}
+	return list[min(i, len(list)-1)]
+}
+
+// windowOf finds the window for a size among policies such as 100;w=60.
+func windowOf(size string, policies []string) string {
+	for _, policy := range policies {
+		if w := parameter(policy, "w"); w != "" && (head(policy) == size || size == "" && len(policies) == 1) {
+			return w
+		}
+	}
+	return ""
+}
+
+// appendDraft reads the IETF draft's RateLimit header: a dictionary in draft
+// 7, and a list of named quotas since. It is more lenient than a parser of
+// structured fields, because vendors add spaces and leave out quotes.
+func (r *reading) appendDraft(reports []call.Report) []call.Report {
+	members := r.list("RateLimit")
+	if len(members) == 0 {
+		return reports
+	}
+	policies := r.list("RateLimit-Policy")
+	if all := strings.Join(members, ";"); parameter(all, "remaining") != "" {
+		size := parameter(all, "limit")
+		return r.appendTold(reports, told{"RateLimit", parameter(all, "remaining"), size, parameter(all, "reset"), windowOf(size, policies)})
+	}
+	for _, member := range members {
+		name, policy := head(member), ""
+		if i := slices.IndexFunc(policies, func(p string) bool { return head(p) == name }); i >= 0 {
+			policy = policies[i]
+		}
+		// Bytes and concurrent requests are not what calls are counted in.
+		if unit := parameter(policy, "qu"); unit == "" || strings.HasPrefix(strings.ToLower(unit), "request") {
+			name = "RateLimit " + name[:min(len(name), 64)] // it is kept, for each scope
+			reports = r.appendTold(reports, told{name, parameter(member, "r"), parameter(policy, "q"), parameter(member, "t"), parameter(policy, "w")})
+		}
+	}
+	return reports
+}

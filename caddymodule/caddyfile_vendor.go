@@ -32,13 +32,25 @@ func parseVendorBlock(v *vendorConfig, block []line) error {
 			return l.place(within(l.name, err))
 		}
 	}
-	return p.options().parse(rest, v.check)
+	if err := p.options().parse(rest, v.check); err != nil {
+		return err
+	}
+	return v.checkWhole()
 }
 
 func (p vendorParser) options() options {
 	v := p.v
 	o := p.limitOptions(&v.limitConfig)
 	maps.Copy(o, options{
+		"limit":        {read: p.limit, repeats: true, hasBlock: true},
+		"max_keys":     fields("<count>", number(&v.MaxKeys)),
+		"caller":       fields("<placeholder>", text(&v.Caller)),
+		"priority":     p.ruleOption(v.addPriority),
+		"background":   block(v.Background.options(), v.Background.check, nil),
+		"preset":       fields("<name>", text(&v.Preset)),
+		"dialect":      dialectOption(&v.Dialect),
+		"scope":        p.ruleOption(v.addScope),
+		"learn":        toggle(&v.Learn),
 		"margin":       fields("<duration>|response", text(&v.Margin)),
 		"max_wait":     fields("<duration> [<ceiling>]", duration(&v.MaxWait), duration(&v.MaxWaitCeiling)),
 		"queue":        fields("<calls>", number(&v.Queue)),
@@ -54,16 +66,6 @@ func (p vendorParser) options() options {
 		"max_pause":    fields("<duration>", duration(&v.MaxPause)),
 	})
 	return o
-}
-
-func (p vendorParser) limitOptions(c *limitConfig) options {
-	return options{
-		"rate": {repeats: true, read: func(l line) error {
-			c.Rates = append(c.Rates, strings.Join(l.args, " "))
-			return l.wantArgs(1, math.MaxInt, "<count>/<time>")
-		}},
-		"concurrency": fields("<calls>", number(&c.Concurrency)),
-	}
 }
 
 func (t *timeoutsConfig) options() options {
@@ -82,7 +84,7 @@ func (r *retryConfig) options() options {
 		"statuses":        statusesOption(&r.Statuses),
 		"budget":          fields("<percentage>", percent(&r.Budget)),
 		"idempotency_key": fields("<header>", text(&r.IdempotencyKey)),
-		"throttled":       flag(&r.Throttled),
+		"throttled":       toggle(&r.Throttled),
 	}
 }
 

@@ -33,7 +33,7 @@ func (v *vendorConfig) check() error {
 	_, marginErr := v.margin()
 	return errors.Join(
 		v.checkURL(),
-		v.limitConfig.check(),
+		v.checkLimits(),
 		marginErr,
 		v.checkWait(),
 		positive("queue", v.Queue),
@@ -44,7 +44,10 @@ func (v *vendorConfig) check() error {
 		positive("max_pause", v.MaxPause),
 		within("transport", v.checkTransport()),
 		within("retry", v.Retry.check()),
+		require(!slices.Contains(v.Idempotent, nil), "idempotent: may not be null"),
 		within("breaker", v.Breaker.check()),
+		within("preset", checkPreset(v.Preset)),
+		within("dialect", v.Dialect.Check()),
 		v.checkPlaceholders(),
 	)
 }
@@ -62,24 +65,6 @@ func (v *vendorConfig) checkWait() error {
 		return errors.New("max_wait: must not be negative")
 	}
 	return require(v.waitCeiling() >= v.maxWait(), "max_wait: the ceiling is below the wait")
-}
-
-// maxRates bounds the rates of one limit.
-const maxRates = 16
-
-func (l *limitConfig) check() error {
-	for i, text := range l.Rates {
-		if _, err := limit.Parse(text); err != nil {
-			return within("rate", err)
-		}
-		if slices.Contains(l.Rates[:i], text) {
-			return fmt.Errorf("rate: %q is repeated", text)
-		}
-	}
-	return errors.Join(
-		require(len(l.Rates) <= maxRates, "rate: a limit may have at most %d", maxRates),
-		positive("concurrency", l.Concurrency),
-	)
 }
 
 // margin returns nil for the default.

@@ -5,6 +5,8 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/headers"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
+
+	"github.com/outpace-proxy/outpace/internal/dialect"
 )
 
 // vendorConfig is a vendor block. Numbers are pointers, so that a zero can be
@@ -14,6 +16,12 @@ type vendorConfig struct {
 	URL string `json:"url"`
 
 	limitConfig
+
+	// Further limits, by name.
+	Limits map[string]*namedLimit `json:"limits,omitempty"`
+
+	// How many keys, hosts and scopes may be in use at once. Default: 100000.
+	MaxKeys *int `json:"max_keys,omitempty"`
 
 	// How long after it was written a request has surely arrived: a duration,
 	// or "response". Default: 5% of each rate's window, at most 1s.
@@ -30,6 +38,15 @@ type vendorConfig struct {
 
 	// The status of a deferral: 503, the default, or 429.
 	DeferStatus *int `json:"defer_status,omitempty"`
+
+	// Text with placeholders that names the caller, in place of Outpace-Caller.
+	// Outpace-Priority can then only lower a priority.
+	Caller string `json:"caller,omitempty"`
+
+	// The priority of calls that ask for none. The first match wins. Default: normal.
+	Priorities []*priorityRule `json:"priorities,omitempty"`
+
+	Background backgroundConfig `json:"background,omitzero"`
 
 	Timeouts timeoutsConfig `json:"timeouts,omitzero"`
 
@@ -53,17 +70,21 @@ type vendorConfig struct {
 
 	Breaker breakerConfig `json:"breaker,omitzero"`
 
+	// The name of built-in lines for a vendor. This block's own override them.
+	Preset string `json:"preset,omitempty"`
+
+	// How this vendor words throttles and reports its quota.
+	Dialect dialect.Dialect `json:"dialect,omitzero"`
+
+	// Which calls share a pause and a reported quota. The first match wins.
+	// Default: those with one key, or without a key, one credential.
+	Scopes []*scopeRule `json:"scopes,omitempty"`
+
+	// Whether to keep within the quota that the vendor reports. Default: true.
+	Learn *bool `json:"learn,omitempty"`
+
 	// The longest pause that the vendor can ask for. Default: 24h.
 	MaxPause *caddy.Duration `json:"max_pause,omitempty"`
-}
-
-// limitConfig is a set of limits, which are taken together or not at all.
-type limitConfig struct {
-	// Rates as in the Caddyfile: "100/m", "2/s burst 40".
-	Rates []string `json:"rates,omitempty"`
-
-	// How many calls may be open at once. Default: no cap.
-	Concurrency *int `json:"concurrency,omitempty"`
 }
 
 type timeoutsConfig struct {
@@ -103,7 +124,7 @@ type retryConfig struct {
 	IdempotencyKey string `json:"idempotency_key,omitempty"`
 
 	// Repeat a call of any method after a throttle.
-	Throttled bool `json:"throttled,omitempty"`
+	Throttled *bool `json:"throttled,omitempty"`
 }
 
 type breakerConfig struct {

@@ -1,7 +1,6 @@
 package caddymodule
 
 import (
-	"errors"
 	"net/http"
 
 	"github.com/caddyserver/caddy/v2"
@@ -11,7 +10,6 @@ import (
 
 // rule is a pointer to a config line that has a match.
 type rule interface {
-	comparable
 	matcher() *match
 }
 
@@ -19,10 +17,6 @@ func (m *match) matcher() *match { return m }
 
 func provisionMatches[R rule](ctx caddy.Context, rules []R) error {
 	for _, r := range rules {
-		var none R
-		if r == none {
-			return errors.New("a rule may not be null")
-		}
 		m := r.matcher()
 		if m.Match == nil {
 			continue

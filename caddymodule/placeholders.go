@@ -18,6 +18,7 @@ var (
 	placeholderSyntax = regexp.MustCompile(`(\\?)\{([A-Za-z%?][^{}\s"]*)\}`)
 
 	globalPlaceholder  = regexp.MustCompile(`^(env\.|file\.|system\.|time\.now)`)
+	ownPlaceholder     = regexp.MustCompile(`^outpace\.((param|header)\..+|body_tokens|credential)$`)
 	requestPlaceholder = regexp.MustCompile(`^http\.(` +
 		`(vars|auth\.user|regexp|matchers|response\.header)\..+|` +
 		`request\.(` +
@@ -34,6 +35,16 @@ func (v *vendorConfig) placeholders() iter.Seq2[string, string] {
 		"url":         {v.URL},
 		"header_up":   headerTemplates(v.HeaderUp),
 		"header_down": headerTemplates(v.HeaderDown),
+		"caller":      {v.Caller},
+	}
+	v.addTemplates(templates)
+	for _, l := range v.Limits {
+		if l != nil {
+			l.addTemplates(templates)
+		}
+	}
+	for _, rule := range v.Scopes {
+		templates["scope"] = append(templates["scope"], valueOr(rule, scopeRule{}).Values...)
 	}
 	if v.Transport != nil && v.Transport.TLS != nil {
 		templates["transport"] = []string{v.Transport.TLS.ServerName}
@@ -46,6 +57,13 @@ func (v *vendorConfig) placeholders() iter.Seq2[string, string] {
 				}
 			}
 		}
+	}
+}
+
+func (l *limitConfig) addTemplates(templates map[string][]string) {
+	templates["key"] = append(templates["key"], l.Key...)
+	for _, rule := range l.Costs {
+		templates["cost"] = append(templates["cost"], valueOr(rule, costRule{}).Values...)
 	}
 }
 
@@ -84,7 +102,7 @@ func (v *vendorConfig) checkPlaceholders() error {
 		case globalPlaceholder.MatchString(name):
 		case option == "url":
 			return fmt.Errorf("the URL may not depend on the request, as {%s} does", name)
-		case !requestPlaceholder.MatchString(name):
+		case !requestPlaceholder.MatchString(name) && !ownPlaceholder.MatchString(name):
 			return fmt.Errorf("%s: unknown placeholder {%s}", option, name)
 		}
 	}

@@ -3,6 +3,8 @@ package caddymodule
 import (
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
@@ -19,7 +21,10 @@ func (v *vendorConfig) provision(ctx caddy.Context, a *app) (*proxy.Config, erro
 	if err := v.check(); err != nil {
 		return nil, err
 	}
-	if err := v.checkEnvironment(); err != nil {
+	if err := v.applyPreset(); err != nil {
+		return nil, err
+	}
+	if err := errors.Join(v.checkWhole(), v.checkEnvironment()); err != nil {
 		return nil, err
 	}
 	base, err := proxy.ParseBase(expandGlobals(v.URL))
@@ -42,6 +47,8 @@ func (v *vendorConfig) provision(ctx caddy.Context, a *app) (*proxy.Config, erro
 		MaxPause:    durationOr(v.MaxPause, 24*time.Hour),
 		Timeouts:    v.timeouts(),
 		Retry:       v.Retry.policy(),
+		Dialect:     v.Dialect,
+		Learn:       valueOr(v.Learn, true),
 	}
 	if err := require(c.MaxBuffer <= a.bufferMemory(), "max_buffer: is larger than buffer_memory"); err != nil {
 		return nil, err
@@ -57,18 +64,35 @@ func (v *vendorConfig) provision(ctx caddy.Context, a *app) (*proxy.Config, erro
 // applies to waiting calls as they are.
 func (v *vendorConfig) shape() string {
 	bare := *v
-	bare.Rates, bare.Concurrency = nil, nil
+	bare.Rates, bare.Concurrency, bare.Limits = nil, nil, make(map[string]*namedLimit)
+	for name, l := range v.Limits {
+		bare.Limits[name] = new(*l)
+		bare.Limits[name].Rates, bare.Limits[name].Concurrency = nil, nil
+	}
 	text, _ := json.Marshal(&bare) // it came from JSON
 	sum := sha256.Sum256(text)
 	return string(sum[:])
 }
 
 func (v *vendorConfig) rules() ledger.Rules {
-	return ledger.Rules{
-		Limits:  map[string]*ledger.Limit{"": v.limit("", &v.limitConfig)},
-		MaxKeys: 100_000,
-		Backoff: v.Retry.backoff(),
+	rules := ledger.Rules{Limits: make(map[string]*ledger.Limit), MaxKeys: valueOr(v.MaxKeys, 100_000), Backoff: v.Retry.backoff()}
+	add := func(name string, config *limitConfig) {
+		l := v.limit(name, config)
+		rules.Limits[name] = l
+		if share := v.Background.share(); share < 1 {
+			part := l.Scaled(share)
+			part.Name, part.Adaptive = backgroundName(name), false
+			for i := range part.Rates {
+				part.Rates[i].Text = fmt.Sprintf("%g%% of %s", *v.Background.Share, part.Rates[i].Text)
+			}
+			rules.Limits[part.Name] = part
+		}
 	}
+	add("", &v.limitConfig)
+	for name, l := range v.Limits {
+		add(name, &l.limitConfig)
+	}
+	return rules
 }
 
 // limit is for a block that has been checked.
@@ -79,7 +103,7 @@ func (v *vendorConfig) limit(name string, l *limitConfig) *ledger.Limit {
 		rates[i], _ = limit.Parse(text)
 		rates[i].Margin = valueOr(margin, rates[i].Margin)
 	}
-	return &ledger.Limit{Name: name, Rates: rates, Concurrency: valueOr(l.Concurrency, 0)}
+	return &ledger.Limit{Name: name, Rates: rates, Concurrency: valueOr(l.Concurrency, 0), Adaptive: l.Adaptive}
 }
 
 func (v *vendorConfig) maxWait() time.Duration     { return durationOr(v.MaxWait, 10*time.Second) }
@@ -101,7 +125,7 @@ func (r *retryConfig) policy() retry.Policy {
 		Statuses:  r.Statuses,
 		Share:     valueOr(r.Budget, 20) / 100,
 		KeyHeader: r.IdempotencyKey,
-		Throttled: r.Throttled,
+		Throttled: valueOr(r.Throttled, false),
 	}
 	if r.Off {
 		p.Attempts = 1

@@ -1,10 +1,13 @@
 package caddymodule
 
 import (
+	"bytes"
+	"cmp"
+	"errors"
 	"net/http"
-	"strings"
 
 	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/caddyconfig"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/outpace-proxy/outpace/internal/call"
@@ -15,20 +18,23 @@ import (
 // script evaluates a vendor block's matchers and placeholders for each call.
 type script struct {
 	*vendorConfig
-	retry *retry.Policy
+	retry   *retry.Policy
+	limits  []limitScript // the vendor's own comes first
+	usesOwn bool          // the block has {outpace.*} placeholders
 }
 
 func newScript(ctx caddy.Context, v *vendorConfig, c *proxy.Config) (*script, error) {
-	if err := v.HeaderUp.Provision(ctx); err != nil {
-		return nil, within("header_up", err)
-	}
-	if err := v.HeaderDown.Provision(ctx); err != nil {
-		return nil, within("header_down", err)
-	}
-	if err := provisionMatches(ctx, v.Idempotent); err != nil {
-		return nil, within("idempotent", err)
-	}
-	return &script{v, &c.Retry}, nil
+	s := &script{vendorConfig: v, retry: &c.Retry, usesOwn: bytes.Contains(caddyconfig.JSON(v, nil), []byte("{outpace."))}
+	var err error
+	s.limits, err = v.limitScripts(ctx)
+	return s, errors.Join(
+		err,
+		within("header_up", v.HeaderUp.Provision(ctx)),
+		within("header_down", v.HeaderDown.Provision(ctx)),
+		within("idempotent", provisionMatches(ctx, v.Idempotent)),
+		within("priority", provisionMatches(ctx, v.Priorities)),
+		within("scope", provisionMatches(ctx, v.Scopes)),
+	)
 }
 
 func (s *script) Describe(r *proxy.Request, d *proxy.Description) error {
@@ -38,6 +44,9 @@ func (s *script) Describe(r *proxy.Request, d *proxy.Description) error {
 	defer func(path, raw string) { in.Path, in.RawPath = path, raw }(in.Path, in.RawPath)
 	in.Path, in.RawPath = r.Out.URL.Path, r.Out.URL.RawPath
 
+	if s.usesOwn {
+		replacer(r.In).Map(ownPlaceholders(r))
+	}
 	if s.HeaderUp != nil {
 		r.Out = r.Out.WithContext(r.In.Context())
 		s.HeaderUp.ApplyToRequest(r.Out)
@@ -49,15 +58,32 @@ func (s *script) Describe(r *proxy.Request, d *proxy.Description) error {
 	if d.Idempotent = s.retry.Idempotent(r.Out.Method, r.Out.Header); rule != nil {
 		d.Idempotent = !rule.Off
 	}
-	if d.Caller == "" {
-		d.Caller, _ = caddyhttp.GetVar(r.In.Context(), caddyhttp.ClientIPVarKey).(string)
+	s.caller(r, d)
+	if err := s.priority(r, d); err != nil {
+		return err
 	}
-	d.Claim = call.Claim{
-		Host:    r.Salt.Key("host", r.Label),
-		Scope:   r.Salt.Key("limit ", r.Label, credential(r.Out.Header)),
-		Charges: []call.Charge{{Key: r.Salt.Key("limit ", r.Label, ""), Cost: 1}},
-		Calls:   1,
-		Cost:    1,
+	return s.claim(r, d)
+}
+
+func (s *script) caller(r *proxy.Request, d *proxy.Description) {
+	if s.Caller != "" {
+		d.Caller = proxy.CutName(replacer(r.In).ReplaceAll(s.Caller, ""))
+	}
+	address, _ := caddyhttp.GetVar(r.In.Context(), caddyhttp.ClientIPVarKey).(string)
+	d.Caller = cmp.Or(d.Caller, address)
+}
+
+func (s *script) priority(r *proxy.Request, d *proxy.Description) error {
+	rule, err := firstMatch(s.Priorities, r.In)
+	if err != nil {
+		return err
+	}
+	if rule != nil {
+		d.Priority, _ = call.ParsePriority(rule.Priority) // it was checked at load
+	}
+	// A config that names the callers does not trust what they say of themselves.
+	if d.Asked != nil && (s.Caller == "" || *d.Asked > d.Priority) {
+		d.Priority = *d.Asked
 	}
 	return nil
 }
@@ -66,18 +92,4 @@ func (s *script) EditAnswer(r *proxy.Request, header http.Header) {
 	if s.HeaderDown != nil {
 		s.HeaderDown.ApplyTo(header, replacer(r.In))
 	}
-}
-
-func replacer(r *http.Request) *caddy.Replacer {
-	return r.Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer)
-}
-
-// credential is what tells one of a vendor's accounts from another. A signature
-// is not one: it differs on every call.
-func credential(h http.Header) string {
-	scheme, token, _ := strings.Cut(h.Get("Authorization"), " ")
-	if strings.EqualFold(scheme, "Bearer") || strings.EqualFold(scheme, "Basic") || strings.EqualFold(scheme, "token") {
-		return strings.TrimSpace(token)
-	}
-	return h.Get("X-Api-Key")
 }

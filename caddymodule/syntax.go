@@ -111,6 +111,15 @@ func flag(value *bool) option {
 	}}
 }
 
+// toggle is an option that is on, unless the word off follows it.
+func toggle(value **bool) option {
+	return option{read: func(l line) error {
+		state := strings.ToLower(strings.Join(l.args, " "))
+		*value = new(state != "off")
+		return require(state == "" || state == "on" || state == "off", "write on or off, not %q", state)
+	}}
+}
+
 // block is an option with a block and no arguments. If off is not nil, the
 // word off may stand in for the block.
 func block(o options, check func() error, off *bool) option {
@@ -130,6 +139,14 @@ func text(value *string) field {
 	return func(text string) error {
 		*value = text
 		return nil
+	}
+}
+
+// word is an argument that can only be one word.
+func word(want string, given *bool) field {
+	return func(text string) error {
+		*given = true
+		return require(strings.EqualFold(text, want), "unknown word %q: only %s may follow", text, want)
 	}
 }
 

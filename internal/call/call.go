@@ -3,8 +3,11 @@
 package call
 
 import (
+	"errors"
 	"fmt"
 	"iter"
+	"math"
+	"strconv"
 	"strings"
 )
 
@@ -29,6 +32,8 @@ type Claim struct {
 	// Calls and Cost count against reported quota. Calls is above 1 only in a
 	// forecast, whose claim includes the calls ahead.
 	Calls, Cost int64
+	// Spare is the part of each reported quota that the call must leave to others.
+	Spare float64
 }
 
 // Charge is a claim's part in one limit.
@@ -42,6 +47,17 @@ type Charge struct {
 // MaxCost bounds a cost and a rate's count, so that sums of them are exact in
 // a float64 too.
 const MaxCost = 1e12
+
+// ParseCost reads a number, and rounds it up. One above MaxCost fits no rate.
+func ParseCost(text string) (int64, error) {
+	cost, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
+	if err != nil || !(cost >= 0) || math.IsInf(cost, 0) {
+		return 0, errNotACost
+	}
+	return int64(min(math.Ceil(cost), MaxCost+1)), nil
+}
+
+var errNotACost = errors.New("must be a number, zero or more")
 
 // Resource is something for which calls wait in line.
 type Resource struct {
@@ -57,12 +73,16 @@ const (
 	OfLimit ResourceKind = iota // the rates and slots of one limit and key
 	OfScope
 	OfHost
+	OfSpare // a scope's reported quota, less what must be spared
 )
 
 // Resources yields everything that can hold the claim up.
 func (c *Claim) Resources() iter.Seq[Resource] {
 	return func(yield func(Resource) bool) {
 		if !yield(Resource{OfHost, c.Host}) || !yield(Resource{OfScope, c.Scope}) {
+			return
+		}
+		if c.Spare > 0 && !yield(Resource{OfSpare, c.Scope}) {
 			return
 		}
 		for _, charge := range c.Charges {

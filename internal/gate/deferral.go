@@ -40,6 +40,9 @@ func explain(b *ledger.Block) string {
 	case call.Rate:
 		return "is at its " + describe(b.Limit, b.Rate.Text)
 	case call.Concurrency:
+		if b.Limit.Adaptive {
+			return "is at its " + describe(b.Limit, fmt.Sprintf("up to %d calls at once", b.Limit.Concurrency))
+		}
 		return "is at its " + describe(b.Limit, fmt.Sprintf("%d calls at once", b.Limit.Concurrency))
 	case call.VendorPause:
 		return "has asked for a pause"

@@ -42,6 +42,7 @@ type Gate struct {
 	policy   atomic.Pointer[Policy]
 	seq      atomic.Uint64
 	breakers breakers
+	levels   levels
 	backlog  backlog
 	stopping chan struct{}
 	stop     sync.Once
@@ -127,7 +128,7 @@ func (g *Gate) try(ctx context.Context, c *call.Call) (*Pass, *ledger.Block, err
 	if block != nil {
 		return g.blocked(c, block)
 	}
-	grant, block, err := g.ledger.Take(ctx, &c.Claim)
+	grant, block, err := g.ledger.Take(ctx, g.levels.apply(p, &c.Claim))
 	if grant == nil {
 		permit.void()
 		if err != nil {
@@ -136,7 +137,7 @@ func (g *Gate) try(ctx context.Context, c *call.Call) (*Pass, *ledger.Block, err
 		return g.blocked(c, block)
 	}
 	g.backlog.touch(time.Now(), c)
-	return &Pass{gate: g, policy: p, call: c, grant: grant, permit: permit}, nil, nil
+	return &Pass{gate: g, policy: p, call: c, grant: grant, permit: permit, seat: g.levels.enter(p, &c.Claim)}, nil, nil
 }
 
 func (g *Gate) blocked(c *call.Call, block *ledger.Block) (*Pass, *ledger.Block, error) {

@@ -22,6 +22,7 @@ type Pass struct {
 	call   *call.Call
 	grant  ledger.Grant
 	permit permit
+	seat   seat
 
 	mu      sync.Mutex // guards the fields below; never held during I/O
 	written time.Time
@@ -92,10 +93,12 @@ func (p *Pass) Answered(ctx context.Context, v *call.Verdict) {
 	switch {
 	case v.Pauses():
 		p.permit.void()
+		p.seat.overran()
 	case v.Status >= http.StatusInternalServerError:
 		p.permit.fail("status " + strconv.Itoa(v.Status))
 	default:
 		p.permit.succeed()
+		p.seat.answered()
 	}
 	scope := call.Resource{Kind: call.OfScope, Key: p.call.Scope}
 	if v.Whole {
@@ -110,8 +113,15 @@ func (p *Pass) Answered(ctx context.Context, v *call.Verdict) {
 	p.gate.freed(p.call)
 }
 
+// Settle gives the true cost of the call's i-th charge, before Release.
+func (p *Pass) Settle(i int, cost int64) {
+	p.grant.Settle(i, cost)
+	p.gate.freed(p.call)
+}
+
 // Release frees the slot of an answered attempt.
 func (p *Pass) Release() {
+	p.seat.leave()
 	p.grant.Finish()
 	p.gate.freed(p.call)
 }
@@ -125,7 +135,11 @@ func (p *Pass) Failed(maybeWritten bool, fault call.Reason) {
 	} else {
 		p.permit.fail(string(fault))
 	}
+	if fault == call.Timeout {
+		p.seat.overran()
+	}
 	if !maybeWritten {
+		p.seat.leave()
 		p.stopMargins()
 		p.grant.Cancel()
 		p.gate.freed(p.call)

@@ -58,7 +58,21 @@ type Rules struct {
 type Limit struct {
 	Name        string
 	Rates       []limit.Rate
-	Concurrency int // zero for no cap
+	Concurrency int  // zero for no cap
+	Adaptive    bool // charges may come with a lower cap
+}
+
+// Scaled returns a fraction of the limit. It allows at least one call.
+func (l *Limit) Scaled(fraction float64) *Limit {
+	part := *l
+	part.Rates = make([]limit.Rate, len(l.Rates))
+	for i, r := range l.Rates {
+		part.Rates[i] = r.Scaled(fraction)
+	}
+	if l.Concurrency > 0 {
+		part.Concurrency = max(1, int(float64(l.Concurrency)*fraction+1e-9))
+	}
+	return &part
 }
 
 // Block is what keeps a claim from being granted.

@@ -70,6 +70,9 @@ func (m *Memory) block(now time.Time, claim *call.Claim) (block *Block) {
 	}
 	if e := m.keys.entries[claim.Scope]; e != nil {
 		block = longer(block, e.scope.block(now, claim).on(call.OfScope, claim.Scope))
+		if claim.Spare > 0 {
+			block = longer(block, e.scope.reported(now, claim, claim.Spare).on(call.OfSpare, claim.Scope))
+		}
 	}
 	for _, charge := range claim.Charges {
 		l := m.rules.Limits[charge.Limit]

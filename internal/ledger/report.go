@@ -50,8 +50,8 @@ func (r *report) units(calls, cost int64) int64 {
 	return calls
 }
 
-func (r *report) block(now time.Time, claim *call.Claim, flying int64) *Block {
-	need := r.units(claim.Calls, claim.Cost)
+func (r *report) block(now time.Time, claim *call.Claim, flying int64, spare float64) *Block {
+	need := r.units(claim.Calls, claim.Cost) + int64(spare*float64(r.Size))
 	if r.Refill > 0 && claim.Calls == 1 {
 		need = min(need, r.Size) // too large a call is for the vendor to refuse
 	}

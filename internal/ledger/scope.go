@@ -32,15 +32,21 @@ func (s *scope) block(now time.Time, claim *call.Claim) (block *Block) {
 	if wait := s.pausedUntil.Sub(now); wait > 0 {
 		block = timed(call.VendorPause, wait)
 	}
-	for i := range s.reports {
-		r := &s.reports[i]
-		block = longer(block, r.block(now, claim, r.units(s.flying.calls, s.flying.cost)))
-	}
+	block = longer(block, s.reported(now, claim, 0))
 	if block == nil && s.probe != 0 {
 		block = &Block{Reason: call.VendorQuota, Recheck: s.probeUntil.Sub(now)}
 		if s.pausedUntil.Add(Linger).After(now) {
 			block.Reason = call.VendorPause
 		}
+	}
+	return block
+}
+
+// reported is what keeps the claim from leaving spare of each reported quota.
+func (s *scope) reported(now time.Time, claim *call.Claim, spare float64) (block *Block) {
+	for i := range s.reports {
+		r := &s.reports[i]
+		block = longer(block, r.block(now, claim, r.units(s.flying.calls, s.flying.cost), spare))
 	}
 	return block
 }

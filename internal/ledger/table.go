@@ -61,7 +61,7 @@ func (t *table) unpin(now time.Time, e *entry) {
 }
 
 func (t *table) schedule(now time.Time, e *entry) {
-	e.checkAt = later(e.account.idleAt(now), e.scope.idleAt())
+	e.checkAt = later(e.idleAt(now), e.scope.idleAt())
 	t.expiry.Put(e)
 }
 

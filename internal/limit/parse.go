@@ -67,8 +67,12 @@ func parse(text string) (Rate, error) {
 	if err != nil {
 		return Rate{}, err
 	}
-	// A fraction of a call cannot be sent: 0.5/s is one call in two seconds.
-	r := Rate{Count: max(1, int64(count))}
+	// A fraction of a call cannot be sent, so such a rate is an even pace:
+	// 0.5/s is one call in two seconds, and 2.5/s is one in 400 ms.
+	r := Rate{Count: int64(count)}
+	if count != math.Trunc(count) {
+		r.Count = 1
+	}
 	r.Per = stretch(u.length, times*float64(r.Count)/count)
 	if r.Per < time.Millisecond || r.Per >= longest {
 		return Rate{}, errors.New("the time must be between a millisecond and ten years")

@@ -19,6 +19,7 @@ type answer struct {
 	*http.Response
 	attempt *attempt
 	verdict call.Verdict
+	settler *settler // or nil
 
 	held     bytes.Buffer // read ahead of the caller
 	received int64
@@ -51,6 +52,9 @@ func (a *answer) receive(p []byte) (n int, err error) {
 	a.attempt.watch(a.attempt.timeouts.Idle, errIdleTimeout)
 	n, a.err = a.Body.Read(p)
 	a.attempt.watch(0, nil)
+	if a.settler != nil {
+		a.settler.write(p[:n])
+	}
 	// HTTP/2 reports the end apart from the last bytes, and trailers come with it.
 	if a.received += int64(n); a.err == nil && a.received == a.ContentLength && n > 0 {
 		_, err = a.receive(make([]byte, 1))
@@ -70,6 +74,23 @@ func (a *answer) hold() bool {
 	return a.err != nil
 }
 
+// peek returns the body, decompressed, or nil if it is a stream or too large.
+// The caller still gets all of it.
+func (a *answer) peek() []byte {
+	if a.StatusCode == http.StatusSwitchingProtocols || isEventStream(a.Header) || a.ContentLength > maxHeldAnswer || !a.hold() {
+		return nil
+	}
+	plain, _ := decodeAll(a.Header, a.held.Bytes(), 4*maxHeldAnswer) // a body that is unreadable says nothing
+	return plain
+}
+
+// settleWith shows s, which may be nil, the body from its start.
+func (a *answer) settleWith(s *settler) {
+	if a.settler = s; s != nil {
+		s.write(a.held.Bytes())
+	}
+}
+
 // broke reports whether the body ended before it was whole.
 func (a *answer) broke() bool { return a.err != nil && !errors.Is(a.err, io.EOF) }
 
@@ -81,5 +102,8 @@ func (a *answer) Close() {
 	a.closed = true
 	_ = a.Body.Close()
 	a.attempt.cancel(nil)
+	if a.settler != nil {
+		a.settler.finish(errors.Is(a.err, io.EOF))
+	}
 	a.attempt.pass.Release()
 }

@@ -21,7 +21,6 @@ type exchange struct {
 	vendor *Vendor
 	config *Config
 	route  Route
-	body   body
 
 	target      target
 	description *Description
@@ -48,7 +47,7 @@ func (x *exchange) prepare() (err error) {
 	if err != nil {
 		return err
 	}
-	x.Label, x.Salt = x.target.label, x.vendor.gate.Salt()
+	x.Label, x.Salt, x.maxBuffer = x.target.label, x.vendor.gate.Salt(), x.config.MaxBuffer
 	x.Out = &http.Request{
 		Method: x.In.Method, URL: u, Host: u.Host, Header: outgoingHeader(x.In.Header),
 		ContentLength: x.In.ContentLength, Trailer: x.In.Trailer,
@@ -62,6 +61,9 @@ func (x *exchange) prepare() (err error) {
 		d.Seq = x.description.Seq
 	}
 	if err := readHeader(x.In.Header, "Outpace-Caller", &d.Caller, ParseName); err != nil {
+		return err
+	}
+	if err := readHeader(x.In.Header, "Outpace-Priority", &d.Asked, parsePriority); err != nil {
 		return err
 	}
 	if err := x.config.Script.Describe(&x.Request, d); err != nil {
@@ -162,9 +164,16 @@ func (x *exchange) attempt(ctx context.Context, pass *gate.Pass) result {
 
 func (x *exchange) answered(ctx context.Context, a *attempt, response *http.Response) result {
 	ans := &answer{Response: response, attempt: a}
-	ans.verdict = dialect.Read(dialect.Answer{Status: response.StatusCode, Header: response.Header, At: time.Now()})
+	heard := dialect.Answer{Status: response.StatusCode, Header: response.Header, At: time.Now(), Body: ans.peek}
+	ans.verdict = x.config.Dialect.Read(heard, x.config.Learn)
 	ans.verdict.Wait = min(ans.verdict.Wait, x.config.MaxPause)
+	for i := range ans.verdict.Reports {
+		ans.verdict.Reports[i].Reset = min(ans.verdict.Reports[i].Reset, x.config.MaxPause)
+	}
 	a.pass.Answered(ctx, &ans.verdict)
+	if !ans.verdict.Free && response.StatusCode != http.StatusSwitchingProtocols {
+		ans.settleWith(settle(a.pass, x.description, response.Header))
+	}
 	if ans.verdict.Kind == call.Throttle {
 		return result{answer: ans, outcome: call.Refused}
 	}

@@ -93,5 +93,15 @@ func ParseName(text string) (string, error) {
 	if len(text) > maxName {
 		return "", errors.New("must be at most " + strconv.Itoa(maxName) + " bytes")
 	}
-	return strings.ToValidUTF8(strings.TrimSpace(text), "\uFFFD"), nil
+	return CutName(text), nil
+}
+
+// CutName makes a name of any text.
+func CutName(text string) string {
+	return strings.ToValidUTF8(strings.TrimSpace(text[:min(len(text), maxName)]), "\uFFFD")
+}
+
+func parsePriority(text string) (*call.Priority, error) {
+	p, err := call.ParsePriority(text)
+	return &p, err
 }

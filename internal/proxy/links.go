@@ -34,7 +34,16 @@ func (x *exchange) atProxy(reference string) string {
 	sent := *x.Out.URL
 	sent.Opaque = ""
 	u, err := sent.Parse(reference)
-	if err != nil || !sameOrigin(u, &sent) {
+	if err != nil {
+		return reference
+	}
+	prefix := x.target.Prefix
+	if label, _, _ := strings.Cut(strings.ToLower(u.Host), "."); x.target.label != "" && dnsLabel.MatchString(label) {
+		// Every host under the wildcard is served.
+		sent.Host = label + strings.TrimPrefix(sent.Host, x.target.label)
+		prefix = prefix[:len(prefix)-len(x.target.label)] + label
+	}
+	if !sameOrigin(u, &sent) {
 		return reference
 	}
 	rest, ok := strings.CutPrefix(u.EscapedPath(), x.target.Path)
@@ -42,7 +51,7 @@ func (x *exchange) atProxy(reference string) string {
 		return reference
 	}
 	tail := url.URL{RawQuery: u.RawQuery, ForceQuery: u.ForceQuery, Fragment: u.Fragment, RawFragment: u.RawFragment}
-	return Origin(x.In) + x.target.Prefix + rest + tail.String()
+	return Origin(x.In) + prefix + rest + tail.String()
 }
 
 // Origin is the scheme and host by which a caller reached the proxy.

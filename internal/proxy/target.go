@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
+	"regexp"
 	"strings"
 
 	"github.com/outpace-proxy/outpace/internal/call"
@@ -12,9 +13,14 @@ import (
 // Base is a vendor's URL.
 type Base struct {
 	Scheme string
-	Host   string
+	Host   string // may start with "*."
 	Path   string // escaped, with no trailing slash
 }
+
+var (
+	wildcardHost = regexp.MustCompile(`^\*(\.[^*.]+)+$`)
+	dnsLabel     = regexp.MustCompile(`^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$`)
+)
 
 // ParseBase reads a vendor's URL. Its errors never repeat the text, which may
 // hold a password.
@@ -27,8 +33,8 @@ func ParseBase(text string) (Base, error) {
 		return Base{}, errors.New("the URL may not hold a user or password: use header_up")
 	case u.RawQuery != "" || u.Fragment != "":
 		return Base{}, errors.New("the URL may not have a query or fragment")
-	case strings.Contains(u.Host, "*"):
-		return Base{}, errors.New("the URL's host may not hold a *")
+	case strings.Contains(u.Host, "*") && !wildcardHost.MatchString(u.Hostname()):
+		return Base{}, errors.New("a * may only be the first label of the URL's host, as in *.example.com")
 	}
 	return Base{u.Scheme, strings.ToLower(u.Host), strings.TrimRight(u.EscapedPath(), "/")}, nil
 }
@@ -67,6 +73,12 @@ type target struct {
 
 func (b Base) target(route Route) (target, error) {
 	t := target{Base: b, Route: route}
+	if domain, ok := strings.CutPrefix(b.Host, "*"); ok {
+		t.label = strings.ToLower(t.Shift())
+		if t.Host = t.label + domain; !dnsLabel.MatchString(t.label) {
+			return t, call.Refuse(call.BadRequest, "the path must go on with one DNS label, which picks the vendor's host")
+		}
+	}
 	// A base URL that was typed with a trailing slash doubles it.
 	for strings.HasPrefix(t.Rest, "//") {
 		t.Rest = t.Rest[1:]

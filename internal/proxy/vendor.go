@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/outpace-proxy/outpace/internal/call"
+	"github.com/outpace-proxy/outpace/internal/dialect"
 	"github.com/outpace-proxy/outpace/internal/gate"
 	"github.com/outpace-proxy/outpace/internal/retry"
 )
@@ -29,6 +30,8 @@ type Config struct {
 	MaxPause    time.Duration
 	Timeouts    Timeouts
 	Retry       retry.Policy
+	Dialect     dialect.Dialect
+	Learn       bool // from reported quota
 }
 
 // Timeouts are a vendor's timeouts block. Zero is no timeout.
@@ -52,12 +55,18 @@ type Request struct {
 	Out   *http.Request // as the vendor will get it, but for the body
 	Label string        // the caller's part of a wildcard host
 	Salt  call.Salt
+
+	body      body
+	maxBuffer int64
+	plain     []byte // body, decompressed
 }
 
 // Description is a Script's account of a call.
 type Description struct {
 	call.Call
+	Asked      *call.Priority // by Outpace-Priority
 	Idempotent bool
+	Settles    []Settle
 }
 
 // Vendor is everything about one vendor that outlives a reload.

@@ -1,0 +1,90 @@
+package caddymodule
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+)
+
+func (p vendorParser) limitOptions(c *limitConfig) options {
+	return options{
+		"rate": {repeats: true, read: func(l line) error {
+			c.Rates = append(c.Rates, strings.Join(l.args, " "))
+			return l.wantArgs(1, math.MaxInt, "<count>/<time>")
+		}},
+		"concurrency": fields("<calls> [adaptive]", number(&c.Concurrency), word("adaptive", &c.Adaptive)),
+		"key": {read: func(l line) error {
+			c.Key = l.args
+			return l.wantArgs(1, math.MaxInt, "<placeholder>...")
+		}},
+		"cost":   p.ruleOption(func(m match, args []string) { c.Costs = append(c.Costs, &costRule{m, args}) }),
+		"settle": {read: c.parseSettle},
+	}
+}
+
+// ruleOption is an option of which the first line that matches wins. So any
+// line after one without a matcher is a mistake.
+func (p vendorParser) ruleOption(add func(m match, args []string)) option {
+	closed := false
+	return option{repeats: true, read: func(l line) error {
+		if closed {
+			return errors.New("can never apply, because an earlier line matches every call")
+		}
+		m, args, err := p.takeMatcher(l.args)
+		closed = m.Match == nil
+		add(m, args)
+		return err
+	}}
+}
+
+func (c *limitConfig) parseSettle(l line) error {
+	const usage = "json <field> [refund], or settle header <name> [refund]"
+	if err := l.wantArgs(2, 3, usage); err != nil {
+		return err
+	}
+	c.Settle = new(settleConfig)
+	place := map[string]*string{"json": &c.Settle.JSON, "header": &c.Settle.Header}[strings.ToLower(l.args[0])]
+	if place == nil {
+		return fmt.Errorf("unknown source %q: write settle %s", l.args[0], usage)
+	}
+	return fields(usage, text(new(string)), text(place), word("refund", &c.Settle.Refund)).read(l)
+}
+
+func (p vendorParser) limit(l line) error {
+	if err := l.wantArgs(1, 2, "<name> [<matcher>] with a block of options"); err != nil {
+		return err
+	}
+	name := strings.ToLower(l.args[0])
+	m, rest, err := p.takeMatcher(l.args[1:])
+	err = errors.Join(err, checkLimitName(name), require(p.v.Limits[name] == nil, "%s: is repeated", name),
+		require(len(rest) == 0, "%s is not a matcher", strings.Join(rest, "")))
+	if err != nil {
+		return err
+	}
+	if p.v.Limits == nil {
+		p.v.Limits = make(map[string]*namedLimit)
+	}
+	named := &namedLimit{match: m}
+	p.v.Limits[name] = named
+	if err := p.limitOptions(&named.limitConfig).parse(l.block, p.v.check); err != nil {
+		return err
+	}
+	return within(name, named.checkWhole())
+}
+
+func (v *vendorConfig) addScope(m match, args []string) {
+	rule := &scopeRule{match: m, Values: args}
+	if len(args) == 1 && strings.EqualFold(args[0], "all") {
+		rule.All, rule.Values = true, nil
+	}
+	v.Scopes = append(v.Scopes, rule)
+}
+
+func (v *vendorConfig) addPriority(m match, args []string) {
+	v.Priorities = append(v.Priorities, &priorityRule{m, strings.Join(args, " ")})
+}
+
+func (b *backgroundConfig) options() options {
+	return options{"share": fields("<percentage>", percent(&b.Share))}
+}

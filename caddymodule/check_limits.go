@@ -1,0 +1,117 @@
+package caddymodule
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/outpace-proxy/outpace/internal/call"
+	"github.com/outpace-proxy/outpace/internal/limit"
+)
+
+const (
+	maxRates  = 16 // of one limit
+	maxLimits = 100
+)
+
+func (v *vendorConfig) checkLimits() error {
+	err := errors.Join(
+		v.limitConfig.check(),
+		require(len(v.Limits) <= maxLimits, "limit: a vendor may have at most %d", maxLimits),
+		positive("max_keys", v.MaxKeys),
+		within("background", v.Background.check()),
+		within("scope", checkRules(v.Scopes)),
+		within("priority", checkRules(v.Priorities)),
+	)
+	for name, l := range v.Limits {
+		err = errors.Join(err, within("limit", checkLimitName(name)), within("limit "+name, checkRules([]*namedLimit{l})))
+	}
+	return err
+}
+
+func checkLimitName(name string) error {
+	return errors.Join(checkName(name), require(name != backgroundName(""), "the name %s is kept for the background share", name))
+}
+
+func checkRules[R interface {
+	comparable
+	check() error
+}](rules []R) (err error) {
+	for _, r := range rules {
+		var none R
+		if r == none {
+			return errors.New("may not be null")
+		}
+		err = errors.Join(err, r.check())
+	}
+	return err
+}
+
+func (l *limitConfig) check() error {
+	for i, text := range l.Rates {
+		if _, err := limit.Parse(text); err != nil {
+			return within("rate", err)
+		}
+		if slices.Contains(l.Rates[:i], text) {
+			return fmt.Errorf("rate: %q is repeated", text)
+		}
+	}
+	return errors.Join(
+		require(len(l.Rates) <= maxRates, "rate: a limit may have at most %d", maxRates),
+		positive("concurrency", l.Concurrency),
+		require(!l.Adaptive || l.Concurrency != nil, "concurrency: adaptive needs a cap"),
+		require(len(l.Key) == 0 || strings.Contains(strings.Join(l.Key, ""), "{"), "key: has no placeholder, so it is the same for every call"),
+		within("cost", checkRules(l.Costs)),
+		within("settle", l.Settle.check()),
+	)
+}
+
+// checkWhole is for a block that is filled in.
+func (l *limitConfig) checkWhole() error {
+	return require(l.Settle == nil || len(l.Rates) > 0, "settle: has no rate to correct")
+}
+
+func (l *namedLimit) checkWhole() error {
+	return errors.Join(l.limitConfig.checkWhole(), require(len(l.Rates) > 0 || l.Concurrency != nil, "needs a rate or a concurrency"))
+}
+
+func (v *vendorConfig) checkWhole() error {
+	err := v.limitConfig.checkWhole()
+	for name, l := range v.Limits {
+		err = errors.Join(err, within("limit "+name, l.checkWhole()))
+	}
+	return err
+}
+
+func (c *costRule) check() error {
+	for _, text := range c.Values {
+		if _, err := call.ParseCost(text); err != nil && len(placeholdersIn(text)) == 0 {
+			return fmt.Errorf("%q %w, or a placeholder", text, err)
+		}
+	}
+	return require(len(c.Values) > 0, "needs a number or a placeholder")
+}
+
+func (s *settleConfig) check() error {
+	if s == nil {
+		return nil
+	}
+	return errors.Join(
+		require((s.JSON == "") != (s.Header == ""), "needs either a JSON field or a header"),
+		require(s.Header == "" || httpguts.ValidHeaderFieldName(s.Header), "%q is not a header's name", s.Header),
+	)
+}
+
+func (s *scopeRule) check() error {
+	return require(s.All == (len(s.Values) == 0), `needs either placeholders or "all"`)
+}
+
+func (p *priorityRule) check() error {
+	_, err := call.ParsePriority(p.Priority)
+	return within(fmt.Sprintf("%q", p.Priority), err)
+}
+
+func (b *backgroundConfig) check() error { return percentage("share", b.Share) }

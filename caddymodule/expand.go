@@ -1,0 +1,77 @@
+package caddymodule
+
+import (
+	"cmp"
+	"net/http"
+	"strings"
+
+	"github.com/caddyserver/caddy/v2"
+
+	"github.com/outpace-proxy/outpace/internal/proxy"
+)
+
+func replacer(r *http.Request) *caddy.Replacer {
+	return r.Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer)
+}
+
+// unknowable is the value of a placeholder whose body could not be read. As
+// text it is empty.
+type unknowable struct{ why error }
+
+func (unknowable) String() string { return "" }
+
+// ownPlaceholders provides {outpace.*} for one call.
+func ownPlaceholders(r *proxy.Request) caddy.ReplacerFunc {
+	return func(name string) (any, bool) {
+		name, ok := strings.CutPrefix(name, "outpace.")
+		if !ok {
+			return nil, false
+		}
+		var value any
+		var err error
+		switch kind, rest, _ := strings.Cut(name, "."); kind {
+		case "param":
+			value, err = r.Param(rest)
+		case "header":
+			value = r.Out.Header.Get(rest)
+		case "credential":
+			value = credential(r.Out.Header)
+		case "body_tokens":
+			var body []byte
+			body, err = r.Body()
+			value = (len(body) + 3) / 4
+		default:
+			return nil, false
+		}
+		if err != nil {
+			return unknowable{err}, true
+		}
+		return value, true
+	}
+}
+
+// expandAll fills in texts from the config. The values are whole even with an
+// error, which says that a placeholder was unknowable and has been left empty.
+func expandAll(r *proxy.Request, texts []string) (values []string, err error) {
+	values = make([]string, len(texts), len(texts)+1)
+	for i, text := range texts {
+		values[i], _ = replacer(r.In).ReplaceFunc(text, func(_ string, value any) (any, error) {
+			if u, ok := value.(unknowable); ok {
+				err = cmp.Or(err, u.why)
+			}
+			return value, nil
+		})
+		values[i] = strings.TrimSpace(values[i])
+	}
+	return values, err
+}
+
+// credential is what tells one of a vendor's accounts from another. A signature
+// is not one: it differs on every call.
+func credential(h http.Header) string {
+	scheme, token, _ := strings.Cut(h.Get("Authorization"), " ")
+	if strings.EqualFold(scheme, "Bearer") || strings.EqualFold(scheme, "Basic") || strings.EqualFold(scheme, "token") {
+		return strings.TrimSpace(token)
+	}
+	return h.Get("X-Api-Key")
+}

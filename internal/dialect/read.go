@@ -34,13 +34,14 @@ func (d *Dialect) judge(r *reading) call.Verdict {
 		}
 	}
 	v := call.Verdict{Status: r.Status}
-	switch r.Status {
-	case http.StatusTooManyRequests:
-		v.Kind, v.Wait = call.Throttle, r.retryAfter()
-	case http.StatusServiceUnavailable:
-		if v.Wait = r.retryAfter(); v.Wait > 0 {
-			v.Kind = call.Unavailable
-		}
+	if r.Status >= http.StatusBadRequest { // on a success, it is a hint for polling
+		v.Wait = r.retryAfter()
+	}
+	switch {
+	case r.Status == http.StatusTooManyRequests:
+		v.Kind = call.Throttle
+	case r.Status == http.StatusServiceUnavailable && v.Wait > 0:
+		v.Kind = call.Unavailable
 	}
 	return v
 }
@@ -78,7 +79,7 @@ func (m *Match) matches(r *reading) bool {
 	}
 	for _, inBody := range [...]bool{false, true} {
 		for i := range m.Conditions {
-			if c := &m.Conditions[i]; (c.JSON != "") == inBody && !c.holds(r.values(c.Field)) {
+			if c := &m.Conditions[i]; (c.JSON != "") == inBody && !c.holds(r) {
 				return false
 			}
 		}
@@ -86,9 +87,10 @@ func (m *Match) matches(r *reading) bool {
 	return true
 }
 
-func (c *Condition) holds(texts []string) bool {
+func (c *Condition) holds(r *reading) bool {
+	texts := r.values(c.Field)
 	if c.Absent {
-		return len(texts) == 0
+		return len(texts) == 0 && (c.JSON == "" || r.body != nil) // an unread body may hold the field
 	}
 	return slices.ContainsFunc(texts, c.passes)
 }

@@ -9,9 +9,6 @@ import (
 	"github.com/outpace-proxy/outpace/internal/call"
 )
 
-// Read judges an answer by the standard headers alone.
-func Read(a Answer) call.Verdict { return new(Dialect).Read(a, false) }
-
 // Read judges an answer. Without learn, it leaves out reported quota. The
 // dialect must have passed Check.
 func (d *Dialect) Read(a Answer, learn bool) call.Verdict {

@@ -30,6 +30,15 @@ func atFirst(count int, handler http.HandlerFunc) http.HandlerFunc {
 	}
 }
 
+// atPath gives the arrivals at one path to handler, and answers the rest with 200.
+func atPath(path string, handler http.HandlerFunc) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == path {
+			handler(w, r)
+		}
+	}
+}
+
 // stall never answers.
 func stall(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }
 
@@ -73,9 +82,15 @@ func wantArrivals(tb testing.TB, v *testvendor.Vendor, count int) testvendor.Arr
 
 // fillQueue leaves size calls waiting in a blocked vendor's queue of that size.
 // It sends one more, whose refusal proves that the others are in.
-func fillQueue(n *node, size int) <-chan answer {
+func fillQueue(n *node, size int, headers ...string) <-chan answer {
 	n.tb.Helper()
-	answers := n.getMany(size+1, "/api/waiting")
+	answers := n.getMany(size+1, "/api/waiting", headers...)
 	receive(n.tb, answers).wantDeferral(n.tb, "queue-full", "not-sent")
 	return answers
+}
+
+// startVendor runs a plain HTTP/1.1 vendor.
+func startVendor(tb testing.TB, handler http.HandlerFunc) *testvendor.Vendor {
+	tb.Helper()
+	return testvendor.Start(tb, testvendor.Options{Handler: handler})
 }

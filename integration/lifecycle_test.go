@@ -10,11 +10,19 @@ import (
 	"github.com/outpace-proxy/outpace/integration/testvendor"
 )
 
+const noWait = "Outpace-Max-Wait: 0"
+
 // wantRoom fails the test unless exactly count more calls fit the rate now.
-func wantRoom(t *testing.T, n *node, count int) {
+func wantRoom(t *testing.T, n *node, count int, headers ...string) {
 	t.Helper()
-	wantAll(t, n.getMany(count, "/api/", "Outpace-Max-Wait: 0"), count, http.StatusOK)
-	n.get("/api/", "Outpace-Max-Wait: 0").wantDeferral(t, "rate", "not-sent")
+	wantRoomAt(t, n, "/api/", count, headers...)
+}
+
+func wantRoomAt(t *testing.T, n *node, path string, count int, headers ...string) {
+	t.Helper()
+	headers = append([]string{noWait}, headers...)
+	wantAll(t, n.getMany(count, path, headers...), count, http.StatusOK)
+	n.get(path, headers...).wantDeferral(t, "rate", "not-sent")
 }
 
 func TestReloadKeepsSpentQuota(t *testing.T) {
@@ -56,6 +64,62 @@ func TestReloadKeepsHeldSlotsAndWaitingCalls(t *testing.T) {
 	if peak := wantArrivals(t, v, 4).PeakOpen(); peak != 2 {
 		t.Errorf("the vendor had %d calls open at once, want 2", peak)
 	}
+}
+
+func TestReloadGivesWaitingCallsTheirNewKey(t *testing.T) {
+	t.Parallel()
+	n, v := startPair(t, atPath("/holder", stallInBody), "concurrency 1", "queue 3", "max_wait 2m")
+	n.open("/api/holder")
+	waiting := fillQueue(n, 3, accountA)
+
+	// The holder has no account, so its slot is no longer in their way.
+	n.reload(vendorBlock("api", v, byAccount, "concurrency 1", "rate 4/h", "max_wait 2m"))
+	wantAll(t, waiting, 3, http.StatusOK)
+	wantRoom(t, n, 1, accountA)
+	n.get("/api/", noWait).wantDeferral(t, "concurrency", "not-sent")
+}
+
+func TestReloadGivesWaitingCallsTheirNewCost(t *testing.T) {
+	t.Parallel()
+	release := make(chan struct{})
+	n, v := startPair(t, streamUntil(release), "rate 10/h", "concurrency 1", "queue 2", "max_wait 2m")
+	n.open("/api/holder")
+	waiting := fillQueue(n, 2, "X-Units: 3")
+
+	n.reload(vendorBlock("api", v, "rate 10/h", "cost {header.X-Units} 1", "concurrency 5", "max_wait 2m"))
+	close(release)
+	wantAll(t, waiting, 2, http.StatusOK)
+	wantRoom(t, n, 3)
+}
+
+func TestReloadThatReadsBodiesAppliesToWaitingCalls(t *testing.T) {
+	t.Parallel()
+	n, v := startPair(t, atPath("/holder", stallInBody), "concurrency 1", "queue 1", "max_wait 2m")
+	n.open("/api/holder")
+	const body = `{"model":"small"}`
+	posts := make(chan answer, 2)
+	for range 2 {
+		go func() { posts <- n.call(http.MethodPost, "/api/chat", body, asJSON) }()
+	}
+	receive(t, posts).wantDeferral(t, "queue-full", "not-sent")
+
+	n.reload(vendorBlock("api", v, "key {outpace.param.model}", "concurrency 1", "rate 2/h"))
+	receive(t, posts).want(t, http.StatusOK)
+	if got := wantArrivals(t, v, 2)[1].Body; string(got) != body {
+		t.Errorf("the vendor got the body %q, want %q", got, body)
+	}
+	eventually(t, "the model's second call", func() bool { return n.get("/api/?model=small").status == http.StatusOK })
+	n.get("/api/?model=small").wantDeferral(t, "rate", "not-sent")
+}
+
+func TestReloadKeepsWhatEachKeyAndLimitSpent(t *testing.T) {
+	t.Parallel()
+	options := []string{"@search path /search", block("limit search @search", byAccount, "rate 2/h")}
+	n, v := startPair(t, nil, options...)
+	wantRoomAt(t, n, "/api/search", 2, accountA)
+	n.reload(vendorBlock("api", v, block("limit first", "rate 99/h"), options[0], block("limit search @search", byAccount, "rate 3/h")))
+	wantRoomAt(t, n, "/api/search", 1, accountA)
+	wantRoomAt(t, n, "/api/search", 3, accountB)
 }
 
 func TestReloadKeepsAPause(t *testing.T) {

@@ -61,7 +61,7 @@ func startNode(tb testing.TB, outpaceBlock string) *node {
 // startPair runs a vendor, and a node that serves it under /api with the given options.
 func startPair(tb testing.TB, handler http.HandlerFunc, options ...string) (*node, *testvendor.Vendor) {
 	tb.Helper()
-	v := testvendor.Start(tb, testvendor.Options{Handler: handler})
+	v := startVendor(tb, handler)
 	return startNode(tb, vendorBlock("api", v, options...)), v
 }
 

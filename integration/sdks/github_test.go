@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	githubOptions = "#preset github"
+	githubOptions = "preset github"
 	// markProxied lets the vendor tell a proxied call from one that came directly.
 	markProxied = "header_up X-Proxied yes"
 )

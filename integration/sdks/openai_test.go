@@ -12,7 +12,16 @@ import (
 	"github.com/openai/openai-go/v3/packages/ssestream"
 )
 
-const openaiOptions = "#preset openai"
+const (
+	openaiOptions = "preset openai"
+	// tokenLimit has the proxy read the request, and the stream as it passes.
+	tokenLimit = `limit tokens {
+		key {outpace.param.model}
+		rate 5000/h
+		cost {outpace.body_tokens} {outpace.param.max_completion_tokens}
+		settle json usage.total_tokens
+	}`
+)
 
 func streamChat(t *testing.T, p proxy) *ssestream.Stream[openai.ChatCompletionChunk] {
 	c := openai.NewClient(option.WithBaseURL(p.prefixed+"/v1"), option.WithAPIKey("test-key"))
@@ -44,7 +53,7 @@ func TestOpenAIStreamsEventByEvent(t *testing.T) {
 			}
 		}
 		fmt.Fprint(w, "data: {\"choices\":[],\"usage\":{\"total_tokens\":5000}}\n\ndata: [DONE]\n\n")
-	}, openaiOptions)
+	}, openaiOptions, tokenLimit)
 
 	var got []string
 	stream := streamChat(t, p)

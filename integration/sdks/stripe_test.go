@@ -12,7 +12,7 @@ import (
 	"github.com/outpace-proxy/outpace/integration/testvendor"
 )
 
-const stripeOptions = "retry {\nidempotency_key Idempotency-Key\n}"
+const stripeOptions = "preset stripe"
 
 // A till stands in for Stripe: it makes one payment for each Idempotency-Key,
 // and one for each call without a key.

@@ -106,7 +106,12 @@ func (s *settleConfig) check() error {
 }
 
 func (s *scopeRule) check() error {
-	return require(s.All == (len(s.Values) == 0), `needs either placeholders or "all"`)
+	if s.All == (len(s.Values) > 0) {
+		return errors.New(`needs either placeholders or "all"`)
+	}
+	// With a matcher, plain words name a scope for the calls that match.
+	return require(s.All || s.Match != nil || strings.Contains(strings.Join(s.Values, ""), "{"),
+		`has no placeholder, so it is the same for every call: write "all" if that is meant`)
 }
 
 func (p *priorityRule) check() error {

@@ -124,8 +124,8 @@ func (s *script) scope(r *proxy.Request, d *proxy.Description) error {
 	switch {
 	case err != nil:
 		return err
-	case rule == nil && len(s.Key) > 0:
-		d.Scope = d.Charges[0].Key
+	case rule == nil && (len(s.Key) > 0 || credential(r.Out.Header) == ""), rule != nil && rule.All && len(s.Key) == 0:
+		d.Scope = d.Charges[0].Key // the same calls, which max_keys then counts once
 	case rule == nil:
 		d.Scope = r.Salt.Key("scope", credential(r.Out.Header), r.Label)
 	case rule.All:

@@ -55,6 +55,7 @@ func TestCaddyfileMistakesAreRefusedWithPlaceAndCause(t *testing.T) {
 		{"unknown outpace placeholder", block(vendor, "rate 5/s", "cost {outpace.body_token} # here"), "outpace", "body_token"},
 		{"parameter without a name", block(vendor, "key {outpace.param.} # here"), "outpace", "outpace.param"},
 		{"key without a placeholder", block(vendor, "key header.Id # here"), "outpace", "placeholder"},
+		{"scope without a placeholder", block(vendor, "scope header.Id # here"), "outpace", "placeholder"},
 		{"repeated key", block(vendor, "key {header.A}", "key {header.B} # here"), "outpace", "key"},
 		{"cost in words", block(vendor, "rate 5/s", "cost lots # here"), "outpace", "lots"},
 		{"negative cost", block(vendor, "rate 5/s", "cost -1 # here"), "outpace", "-1"},

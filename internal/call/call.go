@@ -24,24 +24,27 @@ type Call struct {
 	Seq uint64
 }
 
-// Claim is all that one attempt takes, together or not at all.
+// Claim is all that one attempt takes, together or not at all. Its JSON form is stored.
 type Claim struct {
-	Host    Key // shares a breaker, and pauses of the whole vendor
-	Scope   Key // shares pauses and reported quota
-	Charges []Charge
+	Host    Key      `json:"host"`  // shares a breaker, and pauses of the whole vendor
+	Scope   Key      `json:"scope"` // shares pauses and reported quota
+	Charges []Charge `json:"charges"`
 	// Calls and Cost count against reported quota. Calls is above 1 only in a
 	// forecast, whose claim includes the calls ahead.
-	Calls, Cost int64
+	Calls int64 `json:"calls"`
+	Cost  int64 `json:"cost"`
 	// Spare is the part of each reported quota that the call must leave to others.
-	Spare float64
+	Spare float64 `json:"spare,omitempty"`
+	// InLine says that the call has had to wait, so other nodes should leave it a turn.
+	InLine bool `json:"-"`
 }
 
 // Charge is a claim's part in one limit.
 type Charge struct {
-	Limit string // empty for the vendor's own
-	Key   Key    // differs between limits, even for the same text
-	Cost  int64
-	Slots int // if not zero, a concurrency cap below the limit's own
+	Limit string `json:"limit,omitempty"` // empty for the vendor's own
+	Key   Key    `json:"key"`             // differs between limits, even for the same text
+	Cost  int64  `json:"cost"`
+	Slots int    `json:"slots,omitempty"` // if not zero, a concurrency cap below the limit's own
 }
 
 // MaxCost bounds a cost and a rate's count, so that sums of them are exact in
@@ -61,14 +64,14 @@ var errNotACost = errors.New("must be a number, zero or more")
 
 // Resource is something for which calls wait in line.
 type Resource struct {
-	Kind ResourceKind
-	Key  Key
+	Kind ResourceKind `json:"kind"`
+	Key  Key          `json:"key"`
 }
 
 // ResourceKind tells apart the roles of one key.
 type ResourceKind uint8
 
-// The kinds of resource.
+// The kinds of resource. Their numbers are stored.
 const (
 	OfLimit ResourceKind = iota // the rates and slots of one limit and key
 	OfScope

@@ -2,23 +2,23 @@ package call
 
 import "time"
 
-// Verdict is what a vendor's answer says about quota and retrying.
+// Verdict is what a vendor's answer says about quota and retrying. Its JSON form is stored.
 type Verdict struct {
-	Status int
-	Kind   VerdictKind
+	Status int         `json:"status"`
+	Kind   VerdictKind `json:"kind,omitempty"`
 	// Wait is how long the vendor asked us to hold off; zero if it did not say.
-	Wait time.Duration
+	Wait time.Duration `json:"wait,omitempty"`
 	// Whole widens a pause from the call's scope to the whole vendor.
-	Whole bool
+	Whole bool `json:"whole,omitempty"`
 	// Free says that the vendor did not count the call.
-	Free    bool
-	Reports []Report
+	Free    bool     `json:"free,omitempty"`
+	Reports []Report `json:"reports,omitempty"`
 }
 
 // VerdictKind sorts answers by what they ask of us.
 type VerdictKind uint8
 
-// The kinds of answer.
+// The kinds of answer. Their numbers are stored.
 const (
 	Plain       VerdictKind = iota // judged by its status alone
 	Throttle                       // not performed; pauses
@@ -32,14 +32,14 @@ func (v *Verdict) Pauses() bool { return v.Kind == Throttle || v.Kind == Unavail
 
 // Report is what the vendor says is left of one of its quotas.
 type Report struct {
-	Name      string // tells the quotas of one scope apart
-	Remaining int64
-	Size      int64 // zero if unknown
+	Name      string `json:"name,omitempty"` // tells the quotas of one scope apart
+	Remaining int64  `json:"remaining"`
+	Size      int64  `json:"size,omitempty"` // zero if unknown
 	// Reset is the time until the quota is whole again; zero if only Refill is known.
-	Reset time.Duration
+	Reset time.Duration `json:"reset,omitempty"`
 	// Refill is the units a second that return before then, up to Size. It is
 	// zero for a quota that returns all at once.
-	Refill float64
+	Refill float64 `json:"refill,omitempty"`
 	// CountsCost is set if the unit is a call's cost, and not the call.
-	CountsCost bool
+	CountsCost bool `json:"counts_cost,omitempty"`
 }

@@ -36,7 +36,7 @@ type fixture struct {
 
 func newFixture(p *Policy) *fixture {
 	core, logs := observer.New(zap.InfoLevel)
-	f := &fixture{Gate: New("acme", ledger.NewMemory(salt)), start: time.Now(), log: zap.New(core), logs: logs}
+	f := &fixture{Gate: New("acme", ledger.NewMemory(salt, time.Now)), start: time.Now(), log: zap.New(core), logs: logs}
 	f.reload(p)
 	return f
 }

@@ -3,6 +3,7 @@ package gate
 import (
 	"context"
 	"errors"
+	"flag"
 	"maps"
 	"net/http"
 	"slices"
@@ -17,6 +18,8 @@ import (
 	"github.com/outpace-proxy/outpace/internal/ledger"
 	"github.com/outpace-proxy/outpace/internal/limit"
 )
+
+func init() { _ = flag.Set("rapid.seed", "1") } // the command line wins
 
 // tick is the grain of every schedule. It is coarse, so that events often coincide.
 const tick = 50 * ms

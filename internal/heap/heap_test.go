@@ -1,12 +1,15 @@
 package heap_test
 
 import (
+	"flag"
 	"testing"
 
 	"pgregory.net/rapid"
 
 	"github.com/outpace-proxy/outpace/internal/heap"
 )
+
+func init() { _ = flag.Set("rapid.seed", "1") } // the command line wins
 
 type item struct{ rank, place int }
 

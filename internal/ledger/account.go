@@ -61,6 +61,23 @@ func (a *account) hold(units int64) {
 	}
 }
 
+// settle spends more, or refunds what was spent no earlier than spentAt.
+func (a *account) settle(now, spentAt time.Time, more int64) {
+	for _, m := range a.meters {
+		if more > 0 {
+			m.Spend(now, more)
+		} else {
+			m.Refund(now, spentAt, -more)
+		}
+	}
+}
+
+// arrive turns a hold that no rate has seen into spending.
+func (a *account) arrive(now time.Time, units int64) {
+	a.hold(-min(units, a.held))
+	a.settle(now, now, units)
+}
+
 func (a *account) idleAt(now time.Time) time.Time {
 	at := now
 	for _, m := range a.meters {

@@ -18,6 +18,7 @@ type grant struct {
 	charges []charge // in the claim's order
 
 	answered, arrived, finished bool
+	noted                       bool // the journal was told of the grant
 }
 
 type charge struct {
@@ -26,6 +27,7 @@ type charge struct {
 	limit   *Limit        // whose rates `seen` speaks of
 	seen    time.Duration // rates with a margin up to this have seen it arrive
 	spentAt time.Time     // when the first of them did
+	arrived bool          // every rate has seen it
 }
 
 const unseen time.Duration = -1
@@ -46,8 +48,10 @@ func (m *Memory) grant(now time.Time, claim *call.Claim) *grant {
 			e.hold(c.Cost)
 			e.slots++
 			g.charges[i] = charge{entry: e, cost: c.Cost, limit: l, seen: unseen}
+			g.noted = m.noteCharge(now, e, Record{Kind: Held, Units: c.Cost}) || g.noted
 		}
 	}
+	g.noted = m.noteScope(now, g.scope) || g.noted
 	return g
 }
 
@@ -58,7 +62,7 @@ func (g *grant) change(step func(now time.Time)) {
 	if g.arrived && g.finished {
 		return
 	}
-	now := time.Now()
+	now := g.m.now()
 	step(now)
 	if g.arrived && g.finished {
 		g.m.keys.unpin(now, g.scope)
@@ -79,16 +83,25 @@ func (g *grant) Answer(_ context.Context, verdict *call.Verdict) (effect Effect)
 		g.arrive(now, limit.UntilAnswered, true)
 		if verdict.Free {
 			for i := range g.charges {
-				g.charges[i].settle(now, 0)
+				g.settle(now, &g.charges[i], 0)
 			}
 		}
 		effect = g.land(now, verdict, true)
 	})
+	// If this fails, the next Take says so, and the journal catches up when it can.
+	if j := g.m.journal; j != nil && effect.Pause > 0 {
+		_ = j.Sync()
+	} else if j != nil && (effect.Tightened || verdict.Pauses()) {
+		_ = j.Flush()
+	}
 	return effect
 }
 
 func (g *grant) Settle(i int, cost int64) {
-	g.change(func(now time.Time) { g.charges[i].settle(now, cost) })
+	g.change(func(now time.Time) { g.settle(now, &g.charges[i], cost) })
+	if j := g.m.journal; j != nil {
+		_ = j.Flush() // as in Answer
+	}
 }
 
 func (g *grant) Finish() {
@@ -110,8 +123,14 @@ func (g *grant) arrive(now time.Time, sinceWritten time.Duration, sent bool) {
 	}
 	g.arrived = sinceWritten == limit.UntilAnswered
 	for i := range g.charges {
-		if c := &g.charges[i]; c.entry != nil {
-			c.arrive(now, sinceWritten, sent)
+		c := &g.charges[i]
+		if c.entry == nil || c.arrived {
+			continue
+		}
+		if c.arrive(now, sinceWritten, sent); c.arrived && sent {
+			g.m.noteCharge(now, c.entry, Record{Kind: Arrived, Units: c.cost})
+		} else if c.arrived {
+			g.m.noteCharge(now, c.entry, Record{Kind: Held, Units: -c.cost})
 		}
 	}
 }
@@ -134,22 +153,18 @@ func (c *charge) arrive(now time.Time, sinceWritten time.Duration, sent bool) {
 		}
 	}
 	c.seen = max(c.seen, sinceWritten)
-	if sinceWritten == limit.UntilAnswered {
+	if c.arrived = c.seen >= a.limit.Margin(); c.arrived {
 		a.held -= c.cost
 	}
 }
 
-func (c *charge) settle(now time.Time, cost int64) {
-	if c.entry == nil {
+func (g *grant) settle(now time.Time, c *charge, cost int64) {
+	if c.entry == nil || cost == c.cost {
 		return
 	}
-	for _, m := range c.entry.meters {
-		if cost > c.cost {
-			m.Spend(now, cost-c.cost)
-		} else {
-			m.Refund(now, c.spentAt, c.cost-cost)
-		}
-	}
+	c.entry.settle(now, c.spentAt, cost-c.cost)
+	// Even a brief limit's is noted: it can put a bucket in debt for long.
+	g.m.note(now, Record{Kind: Settled, Key: c.entry.key, Limit: c.entry.limit.Name, Units: cost - c.cost, Ago: now.Sub(c.spentAt)})
 	c.cost = cost
 }
 
@@ -193,7 +208,11 @@ func (g *grant) land(now time.Time, verdict *call.Verdict, answered bool) (effec
 		}
 		effect = paused.scope.pause(now, g.tick, m.tick, verdict.Wait, m.rules.Backoff)
 		m.keys.schedule(now, paused)
+		if paused != g.scope {
+			m.noteScope(now, paused)
+		}
 	}
+	m.noteScope(now, g.scope)
 	effect.Tightened = effect.Tightened || tightened
 	return effect
 }

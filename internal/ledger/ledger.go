@@ -27,6 +27,18 @@ type Ledger interface {
 	Take(ctx context.Context, claim *call.Claim) (Grant, *Block, error)
 	// Peek returns what delays the claim longest, or nil. It takes nothing.
 	Peek(ctx context.Context, claim *call.Claim) (*Block, error)
+	// Trip tells other nodes that this one's breaker for host has opened. It does not wait.
+	Trip(host call.Key, cooldown time.Duration)
+	// Watch is called once, before Configure.
+	Watch(w Watcher)
+}
+
+// Watcher is told of what happens outside this node, never under a lock.
+type Watcher struct {
+	// Changed says that any block may have come or gone.
+	Changed func()
+	// Freed says that a block on the resource may have gone.
+	Freed func(call.Resource)
 }
 
 // Grant is one attempt's claim, taken. It ends either with Cancel, or with both
@@ -52,14 +64,17 @@ type Rules struct {
 	MaxKeys int
 	// Backoff is the pause after a throttle that names no wait.
 	Backoff retry.Backoff
+	// Share is the fraction of each limit that this node may use while it is cut
+	// off from a shared store.
+	Share float64
 }
 
-// Limit is what each of a limit's keys may use.
+// Limit is what each of a limit's keys may use. Its JSON form is stored.
 type Limit struct {
-	Name        string
-	Rates       []limit.Rate
-	Concurrency int  // zero for no cap
-	Adaptive    bool // charges may come with a lower cap
+	Name        string       `json:"name"`
+	Rates       []limit.Rate `json:"rates"`
+	Concurrency int          `json:"-"` // zero for no cap
+	Adaptive    bool         `json:"-"` // charges may come with a lower cap
 }
 
 // Scaled returns a fraction of the limit. It allows at least one call.
@@ -73,6 +88,14 @@ func (l *Limit) Scaled(fraction float64) *Limit {
 		part.Concurrency = max(1, int(float64(l.Concurrency)*fraction+1e-9))
 	}
 	return &part
+}
+
+// Margin is the longest of the rates' margins: after it, all have seen a request arrive.
+func (l *Limit) Margin() (longest time.Duration) {
+	for i := range l.Rates {
+		longest = max(longest, l.Rates[i].Margin)
+	}
+	return longest
 }
 
 // Block is what keeps a claim from being granted.
@@ -104,6 +127,8 @@ const (
 	Linger = time.Minute
 	// MaxReports bounds the reported quotas of one scope. Further ones are ignored.
 	MaxReports = 16
+	// Patience is the longest that Take or Peek waits for a store.
+	Patience = 3 * time.Second
 )
 
 // longer returns the block with the longer wait, and a on a tie. Either may be nil.

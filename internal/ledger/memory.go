@@ -10,7 +10,9 @@ import (
 
 // Memory is the ledger of a single node.
 type Memory struct {
-	salt call.Salt
+	salt    call.Salt
+	clock   func() time.Time
+	journal Journal // or nil
 
 	// mu guards the fields below, and the grants. The clock is read inside it,
 	// because meters must never see time go backwards.
@@ -18,11 +20,12 @@ type Memory struct {
 	rules Rules
 	keys  table
 	tick  uint64 // orders grants, pauses and reports, even within one instant
+	past  past
 }
 
 // NewMemory returns an empty ledger with no limits.
-func NewMemory(salt call.Salt) *Memory {
-	return &Memory{salt: salt, keys: newTable()}
+func NewMemory(salt call.Salt, clock func() time.Time) *Memory {
+	return &Memory{salt: salt, clock: clock, keys: newTable()}
 }
 
 // Salt implements Ledger.
@@ -33,12 +36,19 @@ func (m *Memory) Configure(rules Rules) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.rules = rules
-	now := time.Now()
+	now := m.now()
+	for _, l := range rules.Limits {
+		m.note(now, limitRecord(l))
+	}
 	for _, e := range m.keys.entries {
 		// A limit that is gone keeps its spending until that runs out, in case it comes back.
 		if e.limit != nil && rules.Limits[e.limit.Name] != nil {
+			wasLasting := e.limit.lasting()
 			e.adopt(now, rules.Limits[e.limit.Name])
 			m.keys.schedule(now, e)
+			if e.limit.lasting() && !wasLasting {
+				m.note(now, e.accountRecord(now, true))
+			}
 		}
 	}
 }
@@ -47,22 +57,42 @@ func (m *Memory) Configure(rules Rules) {
 func (m *Memory) Peek(_ context.Context, claim *call.Claim) (*Block, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.block(time.Now(), claim), nil
+	return m.block(m.now(), claim), nil
 }
 
 // Take implements Ledger.
 func (m *Memory) Take(_ context.Context, claim *call.Claim) (Grant, *Block, error) {
+	g, block := m.take(claim)
+	if g == nil {
+		return nil, block, nil
+	}
+	if g.noted {
+		if err := m.journal.Flush(); err != nil {
+			g.Cancel()
+			return nil, nil, err
+		}
+	}
+	return g, nil, nil
+}
+
+func (m *Memory) take(claim *call.Claim) (*grant, *Block) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	now := time.Now()
+	now := m.now()
 	if block := m.block(now, claim); block != nil {
-		return nil, block, nil
+		return nil, block
 	}
 	if block := m.keys.makeRoom(now, claim, m.rules.MaxKeys); block != nil {
-		return nil, block, nil
+		return nil, block
 	}
-	return m.grant(now, claim), nil, nil
+	return m.grant(now, claim), nil
 }
+
+// Trip implements Ledger. There is no other node to tell.
+func (m *Memory) Trip(call.Key, time.Duration) {}
+
+// Watch implements Ledger. Nothing outside this node changes it.
+func (m *Memory) Watch(Watcher) {}
 
 func (m *Memory) block(now time.Time, claim *call.Claim) (block *Block) {
 	if e := m.keys.entries[claim.Host]; e != nil {
@@ -79,6 +109,7 @@ func (m *Memory) block(now time.Time, claim *call.Claim) (block *Block) {
 		if l == nil {
 			continue
 		}
+		block = longer(block, m.past.waitOut(now, l, charge))
 		var a *account
 		if e := m.keys.entries[charge.Key]; e != nil {
 			a = &e.account

@@ -10,6 +10,8 @@ import (
 )
 
 func TestMemory(t *testing.T) {
-	open := func(*testing.T) (ledger.Ledger, func(time.Duration)) { return ledger.NewMemory("salt"), time.Sleep }
+	open := func(*testing.T) (ledger.Ledger, func(time.Duration)) {
+		return ledger.NewMemory("salt", time.Now), time.Sleep
+	}
 	ledgertest.Run(t, open, synctest.Test)
 }

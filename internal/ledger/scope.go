@@ -64,7 +64,7 @@ func (s *scope) expire(now time.Time) {
 
 // admit makes the grant with this tick the probe, if one is due.
 func (s *scope) admit(now time.Time, tick uint64) {
-	if s.alone {
+	if s.expire(now); s.alone && s.probe == 0 {
 		s.probe, s.probeUntil = tick, now.Add(ProbeTime)
 	}
 }

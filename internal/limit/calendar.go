@@ -36,6 +36,16 @@ func parseCalendar(unit, zone string) (Calendar, error) {
 
 var zoneWord = regexp.MustCompile(`[a-z]+`)
 
+// MarshalText gives the unit and the zone's name.
+func (c Calendar) MarshalText() ([]byte, error) { return []byte(c.Unit + " " + c.Zone.String()), nil }
+
+// UnmarshalText reads what MarshalText gave.
+func (c *Calendar) UnmarshalText(text []byte) (err error) {
+	unit, zone, _ := strings.Cut(string(text), " ")
+	*c, err = parseCalendar(unit, zone)
+	return err
+}
+
 // End returns the end of the period that holds t.
 func (c Calendar) End(t time.Time) time.Time {
 	t = t.In(c.Zone)

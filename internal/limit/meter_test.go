@@ -1,6 +1,7 @@
 package limit_test
 
 import (
+	"flag"
 	"testing"
 	"time"
 
@@ -8,6 +9,8 @@ import (
 
 	"github.com/outpace-proxy/outpace/internal/limit"
 )
+
+func init() { _ = flag.Set("rapid.seed", "1") } // the command line wins
 
 var start = time.Date(2026, time.January, 1, 0, 0, 0, 0, time.UTC)
 

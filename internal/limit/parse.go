@@ -44,7 +44,7 @@ func Parse(text string) (Rate, error) {
 		return Rate{}, fmt.Errorf("%q: %w", text, err)
 	}
 	r.Text = text
-	r.Margin = min(r.Window()/20, MaxDefaultMargin)
+	r.Margin = r.defaultMargin()
 	return r, nil
 }
 

@@ -8,14 +8,15 @@ import (
 )
 
 // Rate is one rate line: a rolling window, unless it has a Burst or a Calendar.
+// Its JSON form is stored.
 type Rate struct {
-	Text     string // as it was written
-	Count    int64
-	Per      time.Duration // a calendar's usual length
-	Burst    int64
-	Calendar Calendar
+	Text     string        `json:"text"` // as it was written
+	Count    int64         `json:"count"`
+	Per      time.Duration `json:"per"` // a calendar's usual length
+	Burst    int64         `json:"burst,omitempty"`
+	Calendar Calendar      `json:"calendar,omitzero"`
 	// Margin is how long after it was written a request has surely arrived.
-	Margin time.Duration
+	Margin time.Duration `json:"margin"`
 }
 
 const (
@@ -37,6 +38,16 @@ func (r Rate) Capacity() int64 {
 
 // Window is the longest that a charge within capacity is remembered.
 func (r Rate) Window() time.Duration { return r.TimeFor(float64(r.Capacity())) }
+
+func (r Rate) defaultMargin() time.Duration { return min(r.Window()/20, MaxDefaultMargin) }
+
+// BlindMargin is the margin of a request whose answer nobody is left to see.
+func (r Rate) BlindMargin() time.Duration {
+	if r.Margin == UntilAnswered {
+		return r.defaultMargin()
+	}
+	return r.Margin
+}
 
 // TimeFor is how long the rate takes, on average, to allow so many units.
 func (r Rate) TimeFor(units float64) time.Duration {

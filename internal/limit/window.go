@@ -51,7 +51,7 @@ func (w *window) freedAt(now time.Time, units int64) time.Time {
 func (w *window) Spend(now time.Time, units int64) {
 	w.expire(now)
 	w.used += units
-	if n := len(w.log); n >= exactEntries && now.Sub(w.opened) < w.rate.Per/grains {
+	if n := len(w.log); n > 0 && w.log[n-1].At.Equal(now) || n >= exactEntries && now.Sub(w.opened) < w.rate.Per/grains {
 		w.log[n-1] = Spent{now, w.log[n-1].Units + units}
 		return
 	}

@@ -57,7 +57,7 @@ func newFixture(edit func(*Config), replies ...string) *fixture {
 	if edit != nil {
 		edit(f.config)
 	}
-	f.vendor = NewVendor("acme", gate.New("acme", ledger.NewMemory("salt")), newBuffers(1000))
+	f.vendor = NewVendor("acme", gate.New("acme", ledger.NewMemory("salt", time.Now)), newBuffers(1000))
 	f.vendor.Configure(f.config)
 	return f
 }

@@ -1,6 +1,7 @@
 package queue_test
 
 import (
+	"flag"
 	"math"
 	"slices"
 	"strings"
@@ -11,6 +12,8 @@ import (
 	"github.com/outpace-proxy/outpace/internal/call"
 	"github.com/outpace-proxy/outpace/internal/queue"
 )
+
+func init() { _ = flag.Set("rapid.seed", "1") } // the command line wins
 
 var (
 	scope   = call.Resource{Kind: call.OfScope, Key: 100}

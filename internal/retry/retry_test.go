@@ -1,6 +1,7 @@
 package retry_test
 
 import (
+	"flag"
 	"math"
 	"net/http"
 	"testing"
@@ -11,6 +12,8 @@ import (
 	"github.com/outpace-proxy/outpace/internal/call"
 	"github.com/outpace-proxy/outpace/internal/retry"
 )
+
+func init() { _ = flag.Set("rapid.seed", "1") } // the command line wins
 
 func TestIdempotent(t *testing.T) {
 	plain, keyed := retry.Policy{}, retry.Policy{KeyHeader: "idempotency-key"}

@@ -60,8 +60,7 @@ var one = ask{cost: 1}
 func cost(units int64) ask { return ask{cost: units} }
 func keyed(key string) ask { return ask{key: key, cost: 1} }
 
-func (w *world) claim(a ask) *call.Claim {
-	salt := w.ledger.Salt()
+func (a ask) claim(salt call.Salt) *call.Claim {
 	key := salt.Key("limit", a.key)
 	c := &call.Claim{
 		Host: salt.Key("host"), Scope: key, Calls: max(1, a.calls), Cost: a.cost,
@@ -85,7 +84,7 @@ func all(steps ...step) step {
 
 func take(name string, a ask) step {
 	return func(w *world) {
-		grant, block, err := w.ledger.Take(w.t.Context(), w.claim(a))
+		grant, block, err := w.ledger.Take(w.t.Context(), a.claim(w.ledger.Salt()))
 		if grant == nil || block != nil || err != nil {
 			w.fail("Take(%+v) = %+v, %v; want a grant", a, block, err)
 		}
@@ -139,14 +138,14 @@ func (w *world) expect(method string, a ask, block *ledger.Block, err error, wan
 
 func peek(a ask, want delay) step {
 	return func(w *world) {
-		block, err := w.ledger.Peek(w.t.Context(), w.claim(a))
+		block, err := w.ledger.Peek(w.t.Context(), a.claim(w.ledger.Salt()))
 		w.expect("Peek", a, block, err, want)
 	}
 }
 
 func refused(a ask, want delay) step {
 	return func(w *world) {
-		_, block, err := w.ledger.Take(w.t.Context(), w.claim(a))
+		_, block, err := w.ledger.Take(w.t.Context(), a.claim(w.ledger.Salt()))
 		w.expect("Take", a, block, err, want)
 	}
 }
@@ -167,7 +166,7 @@ func held(a ask, reason call.Reason, recheck time.Duration) step {
 // rate is not empty, that rate of the claim's last charge.
 func blames(a ask, kind call.ResourceKind, rate string) step {
 	return func(w *world) {
-		claim := w.claim(a)
+		claim := a.claim(w.ledger.Salt())
 		last := claim.Charges[len(claim.Charges)-1]
 		keys := map[call.ResourceKind]call.Key{call.OfHost: claim.Host, call.OfScope: claim.Scope, call.OfLimit: last.Key}
 		b, err := w.ledger.Peek(w.t.Context(), claim)

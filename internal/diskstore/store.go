@@ -1,0 +1,76 @@
+// Package diskstore keeps one node's state in a folder. docs/state.md gives
+// the formats.
+package diskstore
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/gofrs/flock"
+	"go.uber.org/zap"
+
+	"github.com/outpace-proxy/outpace/internal/ledger"
+)
+
+// Store is a folder, which one process may use at a time.
+type Store struct {
+	dir      string
+	log      *zap.Logger
+	lock     *flock.Flock
+	journals []*journal
+}
+
+// Open takes the folder, and makes it if need be.
+func Open(dir string, log *zap.Logger) (*Store, error) {
+	s := &Store{dir: dir, log: log, lock: flock.New(filepath.Join(dir, "lock"))}
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, unwritable(err)
+	}
+	// The system drops the lock when its process ends, however that comes.
+	if ours, err := s.lock.TryLock(); err != nil {
+		return nil, unwritable(err)
+	} else if !ours {
+		return nil, fmt.Errorf("%s is in use by another process: stop that one, or give this one a state_dir of its own; "+
+			"to share quota between processes, use redis", dir)
+	}
+	return s, nil
+}
+
+func unwritable(err error) error {
+	return fmt.Errorf("cannot write the state: %w: make room or grant access there, or set state_dir to a folder that can be written", err)
+}
+
+// Ledgers opens the ledgers of vendors that this store has not opened before.
+// If any cannot be read, no file is changed. It is not safe for concurrent use.
+func (s *Store) Ledgers(vendors []string) (map[string]ledger.Ledger, error) {
+	journals := make([]*journal, len(vendors))
+	for i, vendor := range vendors {
+		path := filepath.Join(s.dir, vendor+".journal")
+		memory, err := load(path)
+		if err != nil {
+			return nil, err
+		}
+		journals[i] = newJournal(path, memory, s.log.With(zap.String("vendor", vendor)))
+	}
+	ledgers := make(map[string]ledger.Ledger)
+	for i, j := range journals {
+		if err := j.start(); err != nil {
+			return nil, errors.Join(unwritable(err), closeAll(journals[:i]))
+		}
+		ledgers[vendors[i]] = j.memory
+	}
+	s.journals = append(s.journals, journals...)
+	return ledgers, nil
+}
+
+// Close saves everything, and gives the folder up. No call may be sent afterwards.
+func (s *Store) Close() error { return errors.Join(closeAll(s.journals), s.lock.Close()) }
+
+func closeAll(journals []*journal) (err error) {
+	for _, j := range journals {
+		err = errors.Join(err, j.close())
+	}
+	return err
+}

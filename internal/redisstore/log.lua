@@ -1,0 +1,72 @@
+-- One vendor's log: see shared.Log. Times are microseconds, and travel as text.
+-- The head says which entries the list should hold. If either key was evicted,
+-- both are lost, and the nodes restore them.
+local head, list = KEYS[1], KEYS[2]
+local op, now = ARGV[1], tonumber(ARGV[2])
+local FORMAT = 1
+local MIN_GROWTH = 1024 * 1024 -- bytes of entries that are never worth a snapshot
+local MIN_AGE = 5000000 -- between two snapshots
+
+local function text(number)
+  return string.format('%.0f', number)
+end
+
+if not now then
+  local time = redis.call('TIME')
+  now = time[1] * 1000000 + time[2]
+end
+
+local stored = redis.call('HMGET', head, 'format', 'era', 'born', 'first', 'next', 'last', 'mark', 'grown', 'size', 'asked', 'at')
+local format, era = tonumber(stored[1]), stored[2]
+if format and format > FORMAT then
+  return redis.error_reply('NEWER ' .. format)
+end
+local born, first, next, last, mark, grown, size, asked, at = unpack(stored, 3)
+first, next, last, mark = tonumber(first), tonumber(next), tonumber(last), tonumber(mark)
+local whole = format and redis.call('LLEN', list) == next - first
+
+-- holds reports whether the cursor in ARGV is a place in this log.
+local function holds()
+  local place = tonumber(ARGV[4])
+  if not whole or ARGV[3] ~= era or place < first or place > next then
+    return false
+  end
+  return place == first or string.match(redis.call('LINDEX', list, place - first - 1), '^%d+') == ARGV[5]
+end
+
+if op == 'append' then
+  if not holds() then
+    return redis.error_reply('DIVERGED')
+  end
+  local entries = redis.call('LRANGE', list, tonumber(ARGV[4]) - first, -1)
+  now, grown = math.max(now, last), grown + #ARGV[6]
+  local overgrown = grown > math.max(MIN_GROWTH, tonumber(size)) and now - asked >= MIN_AGE
+  redis.call('RPUSH', list, text(now) .. ' ' .. ARGV[6])
+  redis.call('HSET', head, 'next', text(next + 1), 'last', text(now), 'grown', text(grown), 'asked', overgrown and text(now) or asked)
+  return {era, text(next + 1), text(now), born, overgrown and 'overgrown' or '', entries}
+end
+
+if op == 'compact' then
+  if holds() and tonumber(ARGV[4]) >= mark then
+    -- The entries since the snapshot before stay, for the nodes that have yet to read them.
+    redis.call('HSET', head, 'snapshot', ARGV[6], 'size', #ARGV[6], 'at', ARGV[5], 'first', text(mark), 'mark', ARGV[4], 'grown', 0)
+    redis.call('LTRIM', list, mark - first, -1)
+  end
+  return {}
+end
+
+if not whole then
+  era, born, first, next, last, mark, at = ARGV[3], text(now), 0, 0, 0, 0, 0
+  redis.call('DEL', head, list)
+  redis.call('HSET', head, 'format', FORMAT, 'era', era, 'born', born, 'first', 0, 'next', 0, 'last', 0, 'mark', 0,
+    'grown', 0, 'size', 0, 'asked', 0, 'at', 0, 'snapshot', '')
+end
+
+if op == 'restore' then
+  if tonumber(ARGV[5]) > tonumber(at) then
+    redis.call('HSET', head, 'era', ARGV[3], 'snapshot', ARGV[6], 'size', #ARGV[6], 'at', ARGV[5])
+  end
+  return {}
+end
+
+return {era, text(next), text(last), born, redis.call('HGET', head, 'snapshot'), redis.call('LRANGE', list, mark - first, -1)}

@@ -1,0 +1,119 @@
+// Package redisstore keeps the state of several nodes in Redis or Valkey.
+// docs/state.md gives the formats.
+package redisstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"go.uber.org/zap"
+
+	"github.com/outpace-proxy/outpace/internal/call"
+	"github.com/outpace-proxy/outpace/internal/ledger"
+	"github.com/outpace-proxy/outpace/internal/shared"
+)
+
+// checkTimeout is how long a start waits to learn the stored formats.
+const checkTimeout = 2 * time.Second
+
+// Store is one prefix in one Redis.
+type Store struct {
+	client  redis.UniversalClient
+	prefix  string
+	log     *zap.Logger
+	clock   func() time.Time // nil for Redis's own
+	ledgers []*shared.Ledger
+
+	mu      sync.Mutex
+	failing map[string]bool // the vendors whose last entry failed
+}
+
+// Open does not connect: a node starts, and waits, while Redis is down.
+func Open(url, prefix string, log *zap.Logger) (*Store, error) {
+	connect, err := parseURL(url)
+	if err != nil {
+		return nil, err
+	}
+	return &Store{client: connect(), prefix: prefix, log: log, failing: make(map[string]bool)}, nil
+}
+
+// Ledgers opens the ledgers of vendors that this store has not opened before.
+// It is not safe for concurrent use.
+func (s *Store) Ledgers(vendors []string) (map[string]ledger.Ledger, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), checkTimeout)
+	defer cancel()
+	for _, vendor := range vendors {
+		if err := s.checkFormat(ctx, s.vendorLog(vendor).keys[0], logFormat); err != nil {
+			return nil, err
+		}
+	}
+	ledgers := make(map[string]ledger.Ledger)
+	for _, vendor := range vendors {
+		// Every node must hash alike, even one that starts while Redis is down.
+		l := shared.New(s.vendorLog(vendor), call.Salt(s.prefix+":"+vendor))
+		ledgers[vendor], s.ledgers = l, append(s.ledgers, l)
+	}
+	return ledgers, nil
+}
+
+// checkFormat passes if Redis cannot be reached. The scripts check again.
+func (s *Store) checkFormat(ctx context.Context, key string, known int) error {
+	if format, _ := s.client.HGet(ctx, key, "format").Int(); format > known {
+		return newer(key, strconv.Itoa(format), known)
+	}
+	return nil
+}
+
+// Close tells the other nodes that this one has stopped.
+func (s *Store) Close() error {
+	var all sync.WaitGroup
+	for _, l := range s.ledgers {
+		all.Go(l.Close)
+	}
+	all.Wait()
+	return s.client.Close()
+}
+
+// now is the scripts' argument for the time.
+func (s *Store) now() string {
+	if s.clock == nil {
+		return ""
+	}
+	return strconv.FormatInt(s.clock().UnixMicro(), 10)
+}
+
+// report logs an outage once, however many vendors meet it.
+func (s *Store) report(vendor string, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	wasUp := len(s.failing) == 0
+	if delete(s.failing, vendor); err != nil {
+		s.failing[vendor] = true
+	}
+	if isUp := len(s.failing) == 0; wasUp && !isUp {
+		s.log.Error("store down", zap.Error(err))
+	} else if isUp && !wasUp {
+		s.log.Info("store up")
+	}
+}
+
+// explain words a script's refusal of a newer format.
+func explain(err error, key string, known int) error {
+	if reply, ok := errors.AsType[redis.Error](err); ok {
+		if _, format, ok := strings.Cut(reply.Error(), "NEWER "); ok {
+			return newer(key, format, known)
+		}
+	}
+	return err
+}
+
+func newer(key, format string, known int) error {
+	return fmt.Errorf("%s in Redis has format %s, and this release reads up to %d: run the newer release that wrote it, or set another prefix",
+		key, format, known)
+}

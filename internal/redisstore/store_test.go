@@ -1,0 +1,174 @@
+package redisstore
+
+import (
+	"context"
+	"crypto/rand"
+	"flag"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"go.uber.org/zap"
+	"pgregory.net/rapid"
+
+	"github.com/outpace-proxy/outpace/integration/testredis"
+	"github.com/outpace-proxy/outpace/internal/call"
+	"github.com/outpace-proxy/outpace/internal/ledger"
+	"github.com/outpace-proxy/outpace/internal/ledger/ledgertest"
+	"github.com/outpace-proxy/outpace/internal/limit"
+)
+
+func init() { _ = flag.Set("rapid.seed", "1") } // the command line wins
+
+// clock stands still until a test moves it.
+type clock struct{ elapsed atomic.Int64 }
+
+func (c *clock) now() time.Time {
+	return time.Date(2030, time.March, 9, 12, 0, 0, 0, time.UTC).Add(time.Duration(c.elapsed.Load()))
+}
+
+type cleaner interface {
+	Fatal(args ...any)
+	Cleanup(func())
+}
+
+func openStore(t cleaner, server *testredis.Server, prefix string, c *clock) *Store {
+	s, err := Open(server.URL, prefix, zap.NewNop())
+	if err != nil {
+		t.Fatal(err)
+	}
+	s.clock = c.now
+	t.Cleanup(func() { _ = s.Close() })
+	return s
+}
+
+// openLedger returns a ledger whose log is old enough to grant, and what moves its clock.
+func openLedger(t cleaner, server *testredis.Server, prefix string, c *clock, rules ledger.Rules) (ledger.Ledger, func(time.Duration)) {
+	ledgers, err := openStore(t, server, prefix, c).Ledgers([]string{"acme"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	l := ledgers["acme"]
+	advance := func(d time.Duration) {
+		// What the ledger was told so far must be stamped before the clock moves.
+		if _, err := l.Peek(context.Background(), new(call.Claim)); err != nil {
+			t.Fatal(err)
+		}
+		c.elapsed.Add(int64(d))
+	}
+	l.Configure(rules)
+	advance(5 * time.Second)
+	return l, advance
+}
+
+func TestLedger(t *testing.T) {
+	server := testredis.Start(t)
+	ledgertest.Run(t, func(t *testing.T) (ledger.Ledger, func(time.Duration)) {
+		return openLedger(t, server, rand.Text(), new(clock), ledger.Rules{})
+	}, nil)
+}
+
+func TestRedisDecidesAsMemoryDoes(t *testing.T) {
+	server := testredis.Start(t)
+	rapid.Check(t, func(t *rapid.T) {
+		c := new(clock)
+		l, advance := openLedger(t, server, rand.Text(), c, ledger.Rules{})
+		// A new config applies to the replica at once, so the steps before it must have been played.
+		ledgertest.Compare(t, ledger.NewMemory("salt", c.now), settled{l, advance}, advance, func() {
+			server.Client.ScriptFlush(context.Background())
+		})
+	})
+}
+
+type settled struct {
+	ledger.Ledger
+	advance func(time.Duration)
+}
+
+func (s settled) Configure(rules ledger.Rules) {
+	s.advance(0)
+	s.Ledger.Configure(rules)
+}
+
+func hourly(count int64) ledger.Rules {
+	rate := limit.Rate{Text: "hourly", Count: count, Per: time.Hour}
+	return ledger.Rules{MaxKeys: 10, Limits: map[string]*ledger.Limit{"": {Rates: []limit.Rate{rate}}}}
+}
+
+// send makes calls until count have gone or one is refused, and returns how many went.
+func send(t *testing.T, l ledger.Ledger, count int) int {
+	t.Helper()
+	for sent := range count {
+		grant, _, err := l.Take(t.Context(), &call.Claim{Calls: 1, Charges: []call.Charge{{Cost: 1}}})
+		if err != nil {
+			t.Fatal(err)
+		} else if grant == nil {
+			return sent
+		}
+		grant.Answer(t.Context(), &call.Verdict{Status: http.StatusOK})
+		grant.Finish()
+	}
+	return count
+}
+
+func TestCompactionBoundsTheLogAndLosesNothing(t *testing.T) {
+	server, c := testredis.Start(t), new(clock)
+	first, advance := openLedger(t, server, "test", c, hourly(15_010))
+	for range 15 {
+		send(t, first, 1000)
+		advance(6 * time.Second)
+	}
+	head := server.Client.HGetAll(t.Context(), "test:{acme}:head").Val()
+	if integer(head["first"]) == 0 || head["snapshot"] == "" {
+		t.Errorf("of %s entries, none was dropped", head["next"])
+	}
+	second, hearSecond := openLedger(t, server, "test", c, hourly(15_010))
+	for range 3 { // a jump of the clock looks like an outage, after which each node is awaited
+		advance(0)
+		hearSecond(0)
+	}
+	if sent := send(t, second, 100); sent != 10 {
+		t.Errorf("a new node sent %d calls, want the 10 that were left", sent)
+	}
+}
+
+func TestAnEvictedKeyIsRestored(t *testing.T) {
+	server := testredis.Start(t)
+	for _, key := range []string{"head", "log"} {
+		l, advance := openLedger(t, server, key, new(clock), hourly(5))
+		send(t, l, 3)
+		server.Client.Del(t.Context(), key+":{acme}:"+key)
+		advance(5 * time.Second)
+		if sent := send(t, l, 100); sent != 2 {
+			t.Errorf("without the %s, %d calls went, want the 2 that were left", key, sent)
+		}
+	}
+}
+
+func TestANewerFormatIsRefusedUntouched(t *testing.T) {
+	server := testredis.Start(t)
+	running, _ := openLedger(t, server, "test", new(clock), hourly(5))
+	server.Client.HSet(t.Context(), "test:{acme}:head", "format", logFormat+1)
+	entries := server.Client.LLen(t.Context(), "test:{acme}:log").Val()
+
+	_, atStart := openStore(t, server, "test", new(clock)).Ledgers([]string{"acme"})
+	_, whileRunning := running.Peek(t.Context(), new(call.Claim))
+	for _, err := range []error{atStart, whileRunning} {
+		if err == nil || !strings.Contains(err.Error(), "has format 2") {
+			t.Errorf("got %v, want the format named", err)
+		}
+	}
+	if now := server.Client.LLen(t.Context(), "test:{acme}:log").Val(); now != entries {
+		t.Errorf("the log went from %d entries to %d", entries, now)
+	}
+}
+
+func TestABadURLIsNotRepeated(t *testing.T) {
+	for _, url := range []string{"redis://:hunter2@host:port", "redis://:1/hunter2@host", "http://:hunter2@host", "redis://host?hunter2=1", "hunter2"} {
+		if err := CheckURL(url); err == nil || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("CheckURL(%q) = %v", url, err)
+		}
+	}
+}

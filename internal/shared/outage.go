@@ -1,0 +1,155 @@
+package shared
+
+import (
+	"context"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/outpace-proxy/outpace/internal/call"
+	"github.com/outpace-proxy/outpace/internal/ledger"
+)
+
+// outage is what a node keeps while it goes on within its share.
+type outage struct {
+	rules ledger.Rules
+	clock func() time.Time
+	part  *ledger.Memory // grants the calls
+	spent *ledger.Memory // has only those of them that have ended
+}
+
+// fall cuts the node off. asks are those of the batch that failed.
+func (l *Ledger) fall(err error, asks []*ask) {
+	l.mu.Lock()
+	l.down = err
+	if l.outage == nil && l.replica.rules.Share > 0 {
+		l.beginOutage()
+	}
+	if l.unsure != nil {
+		for i := range l.unsure.Steps {
+			l.unsure.Steps[i].ask = nil
+		}
+	}
+	for _, a := range append(asks, l.asks...) {
+		if a.id != 0 {
+			l.push(step{Do: cancels, Grant: a.id})
+		}
+		l.answerAlone(a)
+	}
+	l.asks = nil
+	l.mu.Unlock()
+	l.watcher.Changed()
+}
+
+func (l *Ledger) beginOutage() {
+	// The store's clock runs on from where it was last heard.
+	at, heardAt := l.replica.now, l.heardAt
+	if at.IsZero() {
+		at, heardAt = time.Now(), time.Now()
+	}
+	o := &outage{rules: l.replica.rules, clock: func() time.Time { return at.Add(time.Since(heardAt)) }}
+	o.part = l.replica.memory.Part(o.rules, o.clock)
+	o.forget(l.salt)
+	l.outage = o
+	for _, g := range l.grants {
+		g.part = o.part.Force(g.claim, ledger.Progress{Written: forEver, Answered: g.progress.Answered, Finished: g.progress.Finished})
+	}
+	// A pause may be among what the log was never told.
+	for _, s := range slices.Concat(l.unsure.steps(), l.pending) {
+		if logged := l.replica.grant(l.node, s.Grant); s.Do == answers && logged != nil && s.Verdict.Pauses() {
+			g := o.part.Force(logged.Claim, ledger.Progress{Written: forEver})
+			o.play(s, g)
+			g.Finish()
+		}
+	}
+}
+
+// answerAlone answers without the log.
+func (l *Ledger) answerAlone(a *ask) {
+	defer close(a.done)
+	if l.outage == nil || l.outage.rules.Share == 0 || a.claim == nil || a.gone {
+		a.err = l.down
+		return
+	}
+	if a.peek {
+		a.block, a.err = l.outage.part.Peek(context.Background(), a.claim)
+		return
+	}
+	var part ledger.Grant
+	if part, a.block, a.err = l.outage.part.Take(context.Background(), a.claim); part != nil {
+		l.granted++
+		g := l.open(l.granted, a.claim)
+		g.part, g.unlogged = part, []step{{Do: claims, Grant: g.id, Claim: a.claim}}
+		a.grant = g
+	}
+}
+
+// rise ends the granting of calls alone, and makes steps of those that were.
+// The outage is kept until they are in the log, or a store that comes and goes
+// would refill the share each time.
+func (l *Ledger) rise() {
+	if l.down = nil; l.outage == nil {
+		return
+	}
+	restored := []step{{Do: spent, Records: l.outage.spent.Spent()}}
+	l.outage.forget(l.salt)
+	for _, g := range l.grants {
+		restored, g.unlogged = append(restored, g.unlogged...), nil
+	}
+	l.pending = append(restored, l.pending...)
+}
+
+func (l *Ledger) endOutage() {
+	l.outage = nil
+	for _, g := range l.grants {
+		g.part = nil
+	}
+}
+
+func (o *outage) configure(rules ledger.Rules) {
+	if o.rules = rules; rules.Share > 0 {
+		o.part.Configure(rules.Part())
+	}
+	o.spent.Configure(rules)
+}
+
+func (o *outage) forget(salt call.Salt) {
+	o.spent = ledger.NewMemory(salt, o.clock)
+	o.spent.Configure(o.rules)
+}
+
+// remember folds a grant that has ended into what was spent.
+func (o *outage) remember(g *grant) {
+	whole := o.spent.Force(g.claim, ledger.Progress{})
+	for i := range g.unlogged {
+		g.unlogged[i].play(whole)
+	}
+}
+
+// play does a step to a grant of the part, which gets its share of each report.
+func (o *outage) play(s step, g ledger.Grant) ledger.Effect {
+	if s.Verdict != nil {
+		s.Verdict = new(*s.Verdict)
+		s.Verdict.Reports = slices.Clone(s.Verdict.Reports)
+		for i := range s.Verdict.Reports {
+			r, share := &s.Verdict.Reports[i], o.rules.Share
+			r.Remaining, r.Size, r.Refill = int64(float64(r.Remaining)*share), int64(math.Ceil(float64(r.Size)*share)), r.Refill*share
+		}
+	}
+	return s.play(g)
+}
+
+func (b *batch) steps() []step {
+	if b == nil {
+		return nil
+	}
+	return b.Steps
+}
+
+// grant returns an open grant, or nil.
+func (r *replica) grant(node string, id uint64) *open {
+	if m := r.nodes[node]; m != nil {
+		return m.Grants[id]
+	}
+	return nil
+}

@@ -4,6 +4,7 @@ package caddymodule
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -29,7 +30,15 @@ type app struct {
 	// The memory for all buffered request bodies together, in bytes. Default: 256 MiB.
 	BufferMemory *int64 `json:"buffer_memory,omitempty"`
 
+	// The folder that keeps spent quota and pauses, unless Redis does. Default:
+	// outpace, in Caddy's data directory.
+	StateDir string `json:"state_dir,omitempty"`
+
+	// Shares all state with the other nodes that use this Redis or Valkey.
+	Redis *redisConfig `json:"redis,omitempty"`
+
 	log     *zap.Logger
+	place   place
 	configs map[string]*proxy.Config // by lower-case name
 
 	// Handlers may get requests before Start. They wait for settled, and then
@@ -44,7 +53,7 @@ func (*app) CaddyModule() caddy.ModuleInfo {
 }
 
 func (a *app) check() error {
-	return positive("buffer_memory", a.BufferMemory)
+	return errors.Join(positive("buffer_memory", a.BufferMemory), within("redis", a.Redis.check()))
 }
 
 func (a *app) bufferMemory() int64 { return valueOr(a.BufferMemory, 256<<20) }
@@ -54,6 +63,10 @@ func (a *app) bufferMemory() int64 { return valueOr(a.BufferMemory, 256<<20) }
 func (a *app) Provision(ctx caddy.Context) error {
 	a.log = ctx.Logger()
 	if err := a.check(); err != nil {
+		return err
+	}
+	var err error
+	if a.place, err = a.findPlace(); err != nil {
 		return err
 	}
 	a.configs = make(map[string]*proxy.Config)
@@ -110,7 +123,7 @@ func (a *app) Cleanup() error {
 			v.Transport.Transport.CloseIdleConnections()
 		}
 	}
-	return nil
+	return thisNode.closeIfUnused()
 }
 
 var (

@@ -37,8 +37,22 @@ func parseGlobalOption(d *caddyfile.Dispenser, earlier any) (any, error) {
 func (a *app) options() options {
 	return options{
 		"buffer_memory": fields("<size>", size(&a.BufferMemory)),
+		"state_dir":     fields("<folder>", text(&a.StateDir)),
+		"redis":         {read: a.parseRedis, hasBlock: true},
 		"vendor":        {read: a.parseVendor, repeats: true, hasBlock: true},
 	}
+}
+
+func (a *app) parseRedis(l line) error {
+	if err := l.wantArgs(1, 1, "<url>"); err != nil {
+		return err
+	}
+	r := &redisConfig{URL: l.args[0]}
+	a.Redis = r
+	return options{
+		"prefix":     fields("<text>", text(&r.Prefix)),
+		"on_failure": fields("defer|share <nodes>", text(&r.OnFailure), number(&r.Nodes)),
+	}.parse(l.block, r.check)
 }
 
 func (a *app) parseVendor(l line) error {

@@ -1,6 +1,7 @@
 package caddymodule
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"iter"
@@ -130,3 +131,13 @@ func checkGlobal(name string) error {
 
 // expandGlobals is for text from the config, never from a caller.
 func expandGlobals(text string) string { return caddy.NewReplacer().ReplaceKnown(text, "") }
+
+// fillIn expands an option that may hold only global placeholders.
+func fillIn(text string) (string, error) {
+	for _, name := range placeholdersIn(text) {
+		if err := cmp.Or(require(globalPlaceholder.MatchString(name), "unknown placeholder {%s}", name), checkGlobal(name)); err != nil {
+			return "", err
+		}
+	}
+	return expandGlobals(text), nil
+}

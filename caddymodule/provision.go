@@ -34,7 +34,7 @@ func (v *vendorConfig) provision(ctx caddy.Context, a *app) (*proxy.Config, erro
 	c := &proxy.Config{
 		Base: base,
 		Policy: &gate.Policy{
-			Rules:   v.rules(),
+			Rules:   v.rules(a.Redis.share()),
 			Queue:   valueOr(v.Queue, 1000),
 			Breaker: v.Breaker.policy(),
 			Shape:   v.shape(),
@@ -74,8 +74,8 @@ func (v *vendorConfig) shape() string {
 	return string(sum[:])
 }
 
-func (v *vendorConfig) rules() ledger.Rules {
-	rules := ledger.Rules{Limits: make(map[string]*ledger.Limit), MaxKeys: valueOr(v.MaxKeys, 100_000), Backoff: v.Retry.backoff()}
+func (v *vendorConfig) rules(nodeShare float64) ledger.Rules {
+	rules := ledger.Rules{Limits: make(map[string]*ledger.Limit), MaxKeys: valueOr(v.MaxKeys, 100_000), Backoff: v.Retry.backoff(), Share: nodeShare}
 	add := func(name string, config *limitConfig) {
 		l := v.limit(name, config)
 		rules.Limits[name] = l

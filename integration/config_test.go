@@ -75,6 +75,9 @@ func TestCaddyfileMistakesAreRefusedWithPlaceAndCause(t *testing.T) {
 		{"zero share", block(vendor, block("background", "share 0% # here")), "outpace", "share"},
 		{"share above the whole", block(vendor, block("background", "share 120% # here")), "outpace", "share"},
 		{"wildcard inside a host", "vendor api https://shop.*.invalid # here", "outpace", "*"},
+		{"Redis URL without a scheme", "redis localhost:6379 # here\n" + vendor, "outpace", "redis://"},
+		{"share without nodes", block("redis redis://localhost", "on_failure share # here") + vendor, "outpace", "number of nodes"},
+		{"prefix with a hash tag", block("redis redis://localhost", "prefix a{b} # here") + vendor, "outpace", "prefix"},
 		{"unknown vendor", vendor, "outpace strype # here", "strype"},
 	} {
 		t.Run(tc.name, func(t *testing.T) {

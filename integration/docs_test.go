@@ -13,6 +13,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/outpace-proxy/outpace/integration/loopback"
 )
 
 func TestExampleListensOnLoopbackOnly(t *testing.T) {
@@ -51,7 +53,7 @@ func TestReadmeDemo(t *testing.T) {
 	n := newNode(t)
 	port := func(addr string) string { return fmt.Sprintf(":%d", netip.MustParseAddrPort(addr).Port()) }
 	freePorts := strings.NewReplacer(
-		":2019", port(n.admin), ":8080", port(n.addr), ":8081", port(freeAddr(t)), ":8090", port(freeAddr(t)))
+		":2019", port(n.admin), ":8080", port(n.addr), ":8081", port(loopback.FreeAddr(t)), ":8090", port(loopback.FreeAddr(t)))
 	n.write(freePorts.Replace(readDoc(t, "../Caddyfile.example")))
 	n.start()
 
@@ -142,7 +144,7 @@ func validateDocConfig(t *testing.T, format, config string) {
 		n.config = filepath.Join(n.dir, "config.json")
 	}
 	for _, name := range regexp.MustCompile(`\{env\.(\w+)\}`).FindAllStringSubmatch(config, -1) {
-		n.env = append(n.env, name[1]+"=dummy")
+		n.env = append(n.env, name[1]+"=redis://dummy.invalid")
 	}
 	n.write(config)
 	if _, err := n.cli("validate", "--config", n.config); err != nil {

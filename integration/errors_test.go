@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/outpace-proxy/outpace/integration/loopback"
 	"github.com/outpace-proxy/outpace/integration/testvendor"
 )
 
@@ -70,7 +71,7 @@ func TestBadCallsAreRefusedUnsent(t *testing.T) {
 
 func TestFailedDialCostsNothing(t *testing.T) {
 	t.Parallel()
-	n := startNode(t, block("vendor api http://"+freeAddr(t), "rate 1/h", "breaker off", quickRetries))
+	n := startNode(t, block("vendor api http://"+loopback.FreeAddr(t), "rate 1/h", "breaker off", quickRetries))
 	for range 3 {
 		got := n.call(http.MethodPost, "/api/", "amount=100").want(t, http.StatusBadGateway, "X-Should-Retry: ")
 		got.wantError(t, http.StatusBadGateway, "connect", "not-sent")

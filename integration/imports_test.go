@@ -11,8 +11,8 @@ import (
 var layers = [][]string{
 	{"cmd/outpace"},
 	{"caddymodule"},
-	{"internal/proxy"},
-	{"internal/gate"},
+	{"internal/proxy", "internal/diskstore", "internal/redisstore"},
+	{"internal/gate", "internal/shared"},
 	{"internal/ledger/ledgertest"},
 	{"internal/ledger"},
 	{"internal/dialect"},

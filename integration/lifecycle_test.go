@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/outpace-proxy/outpace/integration/loopback"
 	"github.com/outpace-proxy/outpace/integration/testvendor"
 )
 
@@ -151,7 +152,7 @@ func TestFailedReloadChangesNothing(t *testing.T) {
 	}
 	t.Cleanup(func() { taken.Close() })
 	for name, site := range map[string]string{
-		"while loading":  siteBlock(freeAddr(t), "outpace", `respond / 200`, `@bad path_regexp (`, `respond @bad 200`),
+		"while loading":  siteBlock(loopback.FreeAddr(t), "outpace", `respond / 200`, `@bad path_regexp (`, `respond @bad 200`),
 		"while starting": siteBlock(taken.Addr().String(), "outpace"),
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -3,9 +3,9 @@ package integration
 import (
 	"context"
 	"fmt"
-	"math/rand/v2"
 	"net"
 	"net/http"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/outpace-proxy/outpace/integration/loopback"
 	"github.com/outpace-proxy/outpace/integration/testvendor"
 )
 
@@ -36,7 +37,7 @@ func newNode(tb testing.TB) *node {
 	tb.Helper()
 	dependOnSources()
 	dir := tb.TempDir()
-	n := &node{tb: tb, dir: dir, config: filepath.Join(dir, "Caddyfile"), addr: freeAddr(tb), admin: freeAddr(tb)}
+	n := &node{tb: tb, dir: dir, config: filepath.Join(dir, "Caddyfile"), addr: loopback.FreeAddr(tb), admin: loopback.FreeAddr(tb)}
 	tb.Cleanup(func() {
 		if n.process != nil {
 			n.kill()
@@ -173,7 +174,15 @@ func (n *node) tryReload(config string) error {
 	n.tb.Helper()
 	n.write(config)
 	_, err := n.cli("reload", "--force", "--config", n.config, "--address", n.admin)
+	eventually(n.tb, "the old listener to close", func() bool { return listeners(n.addr) <= 1 })
 	return err
+}
+
+// listeners counts the sockets that listen on addr, where the system tells. For a moment
+// after a reload there are two, and the old one hangs up on what it has just accepted.
+func listeners(addr string) int {
+	table, _ := os.ReadFile("/proc/net/tcp")
+	return strings.Count(string(table), fmt.Sprintf(" 0100007F:%04X 00000000:0000 0A ", netip.MustParseAddrPort(addr).Port()))
 }
 
 // terminate sends SIGTERM and returns at once.
@@ -196,28 +205,4 @@ func (n *node) wait() int {
 	n.tb.Helper()
 	receive(n.tb, n.exited)
 	return n.process.ProcessState.ExitCode()
-}
-
-// freeAddr returns a loopback address that is the test's own until it ends.
-//
-// Caddy binds with SO_REUSEPORT, so two nodes given one port would share it
-// in silence. An even port is therefore claimed by listening on the odd one
-// after it, which other test processes see too. Both lie below the range that
-// the kernel hands to outgoing connections.
-func freeAddr(tb testing.TB) string {
-	tb.Helper()
-	for range 100 {
-		port := 20000 + 2*rand.N(6000)
-		claim, err := net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", port+1))
-		if err != nil {
-			continue
-		}
-		tb.Cleanup(func() { claim.Close() })
-		if probe, err := net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", port)); err == nil {
-			probe.Close()
-			return probe.Addr().String()
-		}
-	}
-	tb.Fatal("found no free port")
-	return ""
 }

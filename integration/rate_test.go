@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/outpace-proxy/outpace/integration/loopback"
 	"github.com/outpace-proxy/outpace/integration/testvendor"
 )
 
@@ -39,14 +40,18 @@ func TestWorkersShareOneRate(t *testing.T) {
 }
 
 // BenchmarkSharedRate measures what the default margin costs, and whether it is enough.
-// The share of the quota is the ideal time, over the time taken, from each call of
-// the first window to its counterpart in the last.
 func BenchmarkSharedRate(b *testing.B) {
+	benchmarkQuota(b, func(calls int) testvendor.Arrivals { return shareRate(b, calls) })
+}
+
+// benchmarkQuota judges a run at 50/s. The share of the quota is the ideal time, over
+// the time taken, from each call of the first window to its counterpart in the last.
+func benchmarkQuota(b *testing.B, run func(calls int) testvendor.Arrivals) {
 	const limit, windows = 50, 12
 	var ideal, taken time.Duration
 	over := 0
 	for b.Loop() {
-		got := shareRate(b, limit*(windows+1))
+		got := run(limit * (windows + 1))
 		over += got.Over(limit, time.Second)
 		for i := range limit {
 			ideal += windows * time.Second
@@ -97,7 +102,7 @@ func TestBucketOfOneKeepsAnEvenPace(t *testing.T) {
 
 func TestOneNameIsOneBudgetAcrossSites(t *testing.T) {
 	t.Parallel()
-	v, n, whole := testvendor.Start(t, testvendor.Options{}), newNode(t), freeAddr(t)
+	v, n, whole := testvendor.Start(t, testvendor.Options{}), newNode(t), loopback.FreeAddr(t)
 	n.write(n.caddyfile(vendorBlock("api", v, "rate 2/h"), "outpace") + siteBlock(whole, "outpace api"))
 	n.start()
 	n.get("/api/one").want(t, http.StatusOK)

@@ -192,19 +192,21 @@ func (p *permit) report(result error, cause string) {
 	opened, wake := p.set.record(p, result, cause)
 	p.done = nil
 	host := call.Resource{Kind: call.OfHost, Key: p.b.host}
-	if opened {
+	if opened > 0 {
+		p.set.gate.ledger.Trip(p.b.host, opened)
 		p.set.gate.rejudge(host)
 	} else if wake {
 		p.set.gate.wake(host)
 	}
 }
 
-func (s *breakers) record(p *permit, result error, cause string) (opened, wake bool) {
+// record returns the cooldown, if the breaker opened.
+func (s *breakers) record(p *permit, result error, cause string) (opened time.Duration, wake bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	b, policy := p.b, s.gate.policy.Load().Breaker
 	if p.era != b.era {
-		return false, false // gobreaker, too, has forgotten the attempt
+		return 0, false // gobreaker, too, has forgotten the attempt
 	}
 	if policy == nil {
 		result = errNoVerdict
@@ -223,7 +225,10 @@ func (s *breakers) record(p *permit, result error, cause string) (opened, wake b
 	p.done(result)
 	s.sync(b, cause)
 	wake, b.turnedAway = b.turnedAway, false
-	return b.state == gobreaker.StateOpen, wake
+	if b.state == gobreaker.StateOpen {
+		opened = b.cooldown
+	}
+	return opened, wake
 }
 
 func (b *breaker) count(policy *BreakerPolicy, failed bool) {

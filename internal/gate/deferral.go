@@ -52,6 +52,8 @@ func explain(b *ledger.Block) string {
 		return "is failing, so its breaker is open"
 	case call.Overloaded:
 		return "has as many keys in use as max_keys allows"
+	case call.StoreDown:
+		return "cannot be called while the store that counts its quota is unavailable"
 	default:
 		return "has too many calls waiting"
 	}

@@ -66,6 +66,7 @@ func New(vendor string, l ledger.Ledger) *Gate {
 		turns:    make(map[call.Resource]*turn),
 	}
 	g.breakers.gate = g
+	l.Watch(ledger.Watcher{Changed: g.reconsider, Freed: g.wake})
 	return g
 }
 
@@ -94,10 +95,11 @@ func (g *Gate) Acquire(ctx context.Context, c *call.Call, budget time.Duration) 
 	if c.Seq == 0 {
 		c.Seq = g.seq.Add(1)
 	}
+	c.InLine = false
 	deadline := time.Now().Add(budget)
 	line, contended := g.contended(c)
 	if !contended {
-		pass, block, err := g.try(ctx, c)
+		pass, block, err := g.try(ctx, c, deadline)
 		if block == nil {
 			return pass, err
 		}
@@ -106,6 +108,7 @@ func (g *Gate) Acquire(ctx context.Context, c *call.Call, budget time.Duration) 
 		}
 		line = block.On
 	}
+	c.InLine = true
 	return g.wait(ctx, c, line, deadline)
 }
 
@@ -115,11 +118,12 @@ func (g *Gate) contended(c *call.Call) (call.Resource, bool) {
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return g.queue.Contended(c)
+	line, ok := g.queue.Contended(c)
+	return line, ok && g.turns[line].streak < flowing
 }
 
 // try returns one of a pass, a block that is worth waiting on, and an error.
-func (g *Gate) try(ctx context.Context, c *call.Call) (*Pass, *ledger.Block, error) {
+func (g *Gate) try(ctx context.Context, c *call.Call, deadline time.Time) (*Pass, *ledger.Block, error) {
 	p := g.policy.Load()
 	if err := g.hopeless(ctx, p, c); err != nil {
 		return nil, nil, err
@@ -128,7 +132,9 @@ func (g *Gate) try(ctx context.Context, c *call.Call) (*Pass, *ledger.Block, err
 	if block != nil {
 		return g.blocked(c, block)
 	}
-	grant, block, err := g.ledger.Take(ctx, g.levels.apply(p, &c.Claim))
+	asking, cancel := within(ctx, deadline)
+	defer cancel()
+	grant, block, err := g.ledger.Take(asking, g.levels.apply(p, &c.Claim))
 	if grant == nil {
 		permit.void()
 		if err != nil {
@@ -138,6 +144,15 @@ func (g *Gate) try(ctx context.Context, c *call.Call) (*Pass, *ledger.Block, err
 	}
 	g.backlog.touch(time.Now(), c)
 	return &Pass{gate: g, policy: p, call: c, grant: grant, permit: permit, seat: g.levels.enter(p, &c.Claim)}, nil, nil
+}
+
+// within keeps a store that has frozen from holding a call much past its deadline.
+func within(ctx context.Context, deadline time.Time) (context.Context, context.CancelFunc) {
+	const roundTrip = 500 * time.Millisecond // that even a call with no budget allows a store
+	if left := time.Until(deadline); left < ledger.Patience {
+		return context.WithTimeout(ctx, max(left, roundTrip))
+	}
+	return ctx, func() {}
 }
 
 func (g *Gate) blocked(c *call.Call, block *ledger.Block) (*Pass, *ledger.Block, error) {
@@ -183,7 +198,7 @@ func (g *Gate) storeDown(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	return call.Defer(call.StoreDown, jitter(time.Second), "the store that counts %s's quota is unavailable", g.vendor)
+	return call.Defer(call.StoreDown, jitter(time.Second), "%s %s", g.vendor, explain(&ledger.Block{Reason: call.StoreDown}))
 }
 
 func jitter(d time.Duration) time.Duration { return retry.Jitter(d, rand.Float64()) }

@@ -15,7 +15,13 @@ type turn struct {
 	refused *waiter
 	block   *ledger.Block // the last refusal
 	alarm   *time.Timer
+	streak  int // grants since then
 }
+
+// flowing is the streak after which newcomers do not join a line. A line moves
+// by one call for each round trip to the store, so under load it would never
+// end, though its limit has long had room for all.
+const flowing = 200
 
 // advance gives the turn to the head of a line, unless that is known to be
 // blocked. A new line starts awake, which covers whatever was freed between a
@@ -58,7 +64,7 @@ func (g *Gate) park(w *waiter, block *ledger.Block) {
 	}
 	line := g.queue.Line(w.call)
 	t := g.turns[line]
-	t.trying = nil
+	t.trying, t.streak = nil, 0
 	g.queue.Park(w.call, block.On)
 	if block.On != line {
 		g.advance(block.On)

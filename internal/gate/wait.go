@@ -107,7 +107,7 @@ func (g *Gate) takeOrders(w *waiter, expired bool) orders {
 // takeTurn tries the call at the head of a line. It returns nothing if the
 // call should go on waiting.
 func (g *Gate) takeTurn(ctx context.Context, w *waiter, expired bool) (*Pass, error) {
-	pass, block, err := g.try(ctx, w.call)
+	pass, block, err := g.try(ctx, w.call, w.deadline)
 	if block == nil {
 		return pass, err
 	}
@@ -145,7 +145,9 @@ func (g *Gate) forecast(ctx context.Context, w *waiter) (*ledger.Block, error) {
 		claim = g.queue.Forecast(w.call)
 	}
 	g.mu.Unlock()
-	block, err := g.ledger.Peek(ctx, claim)
+	asking, cancel := within(ctx, w.deadline)
+	defer cancel()
+	block, err := g.ledger.Peek(asking, claim)
 	if err != nil {
 		return nil, g.storeDown(ctx)
 	}
@@ -192,6 +194,9 @@ func (g *Gate) remove(w *waiter, granted bool) {
 	}
 	line := g.queue.Remove(w.call, granted)
 	t := g.turns[line]
+	if granted {
+		t.streak++
+	}
 	if t.trying == w {
 		t.trying = nil
 	}

@@ -1,0 +1,34 @@
+package integration
+
+import (
+	"net/http"
+	"testing"
+
+	"golang.org/x/sys/unix"
+)
+
+// limitFiles fails the node's writes past so many bytes of any file, as a full disk would.
+func (n *node) limitFiles(size uint64) {
+	n.tb.Helper()
+	if err := unix.Prlimit(n.process.Process.Pid, unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: size, Max: unix.RLIM_INFINITY}, nil); err != nil {
+		n.tb.Fatal(err)
+	}
+}
+
+func TestAFullDiskDefersCallsUntilThereIsRoom(t *testing.T) {
+	t.Parallel()
+	n, v := startPair(t, nil, "rate 5/h")
+	n.get("/api/").want(t, http.StatusOK)
+	n.limitFiles(10)
+	for range 3 {
+		n.get("/api/").wantDeferral(t, "store-down", "not-sent")
+	}
+	n.get("/_outpace/ready").want(t, http.StatusOK)
+	n.limitFiles(unix.RLIM_INFINITY)
+	eventually(t, "the store to recover", func() bool { return n.get("/api/").status == http.StatusOK })
+	wantOneOutage(t, n)
+	n.kill()
+	n.start()
+	wantRoom(t, n, 3)
+	wantArrivals(t, v, 5)
+}

@@ -1,0 +1,174 @@
+package integration
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/outpace-proxy/outpace/integration/testredis"
+	"github.com/outpace-proxy/outpace/integration/testvendor"
+)
+
+// startNodes runs nodes with the same outpace block, and returns once its store
+// grants calls to the vendor api. It finds that out with a vendor of its own.
+func startNodes(tb testing.TB, count int, outpaceBlock string) []*node {
+	tb.Helper()
+	outpaceBlock += vendorBlock("idle", startVendor(tb, nil))
+	nodes := make([]*node, count)
+	for i := range nodes {
+		nodes[i] = startNode(tb, outpaceBlock)
+	}
+	awaitStore(nodes...)
+	return nodes
+}
+
+func awaitStore(nodes ...*node) {
+	for _, n := range nodes {
+		eventually(n.tb, "the store to grant", func() bool { return n.get("/idle/").status == http.StatusOK })
+	}
+}
+
+// settled repeats a call for as long as it meets a store that a busy machine has made seem down.
+func (n *node) settled(path string, headers ...string) (got answer) {
+	n.tb.Helper()
+	eventually(n.tb, "the store", func() bool {
+		got = n.get(path, headers...)
+		return got.header.Get("Outpace-Reason") != "store-down"
+	})
+	return got
+}
+
+// drain makes calls at each node in turn until a rate refuses one.
+func drain(tb testing.TB, nodes ...*node) {
+	tb.Helper()
+	for i := 0; ; i++ {
+		if got := nodes[i%len(nodes)].settled("/api/"); got.status != http.StatusOK {
+			got.wantDeferral(tb, "rate", "not-sent")
+			return
+		}
+	}
+}
+
+func wantOneOutage(t *testing.T, n *node) {
+	t.Helper()
+	eventually(t, "the log to show the store up", func() bool { return len(n.log.entries("store up")) > 0 })
+	// A busy machine may add an outage of its own, but each has one line.
+	if down, up := len(n.log.entries("store down")), len(n.log.entries("store up")); down < up || down > up+1 {
+		t.Errorf("the log says store down %d times, and store up %d times", down, up)
+	}
+}
+
+// shareAcross has three nodes share 50/s, each with so many workers, until the vendor has seen calls.
+func shareAcross(tb testing.TB, workers [3]int, calls int, options ...string) testvendor.Arrivals {
+	v := testvendor.Start(tb, testvendor.Options{Jitter: 30 * time.Millisecond})
+	for i, n := range startNodes(tb, 3, block("redis "+testredis.Start(tb).URL)+vendorBlock("api", v, append(options, "rate 50/s")...)) {
+		defer load(n, workers[i], fmt.Sprint("/api/", i))()
+	}
+	eventually(tb, "the calls", func() bool { return len(v.Arrivals()) >= calls })
+	return v.Arrivals()
+}
+
+func TestNodesShareARateAndNoneStarves(t *testing.T) {
+	t.Parallel()
+	got := shareAcross(t, [3]int{20, 20, 20}, 350, "margin response")
+	if most := got.MostIn(time.Second); most > 50 {
+		t.Errorf("the vendor saw %d calls in one second, want at most 50", most)
+	}
+	for i := range 3 {
+		if own := len(got[50:].To(fmt.Sprint("/", i))); own < 30 {
+			t.Errorf("node %d made %d of %d calls", i, own, len(got)-50)
+		}
+	}
+}
+
+// BenchmarkRateAcrossNodes is BenchmarkSharedRate on three nodes, one of which has four fifths of the load.
+func BenchmarkRateAcrossNodes(b *testing.B) {
+	benchmarkQuota(b, func(calls int) testvendor.Arrivals { return shareAcross(b, [3]int{120, 15, 15}, calls) })
+}
+
+func TestASlotIsHeldAcrossNodesUntilItsNodeDies(t *testing.T) {
+	t.Parallel()
+	v := startVendor(t, atPath("/stream", stallInBody))
+	n := startNodes(t, 2, block("redis "+testredis.Start(t).URL)+vendorBlock("api", v, "concurrency 1", "max_wait 40s"))
+	go n[0].call(http.MethodGet, "/api/stream", "")
+	eventually(t, "the stream", func() bool { return v.Open() == 1 })
+	n[1].settled("/api/", "Outpace-Max-Wait: 17").wantDeferral(t, "concurrency", "not-sent") // the lease is 15 s
+	n[0].kill()
+	n[1].settled("/api/", "Outpace-Max-Wait: 30").want(t, http.StatusOK)
+	if peak := wantArrivals(t, v, 2).PeakOpen(); peak != 1 {
+		t.Errorf("%d calls were open at once", peak)
+	}
+}
+
+func TestPausesAndBreakersHoldOnEveryNode(t *testing.T) {
+	t.Parallel()
+	const token = "Authorization: Bearer hunter2"
+	redis := testredis.Start(t)
+	busy, broken := startVendor(t, reply(http.StatusTooManyRequests, "Retry-After: 120")), startVendor(t, reply(http.StatusInternalServerError))
+	n := startNodes(t, 2, block("redis "+redis.URL)+vendorBlock("busy", busy)+vendorBlock("broken", broken, block("breaker", "failures 1", "cooldown 5m")))
+	n[0].settled("/busy/", token).wantDeferral(t, "vendor-pause", "refused")
+	n[1].settled("/busy/", token).wantDeferral(t, "vendor-pause", "not-sent")
+	wantArrivals(t, busy, 1)
+
+	n[0].settled("/broken/").want(t, http.StatusInternalServerError)
+	eventually(t, "the open breaker to be stored", func() bool { return strings.Contains(redis.Dump(), `"trip"`) })
+	n[1].settled("/broken/").wantDeferral(t, "breaker-open", "not-sent")
+	wantArrivals(t, broken, 1)
+	if strings.Contains(redis.Dump(), "hunter2") {
+		t.Error("Redis holds the credential")
+	}
+}
+
+func TestAnOutageOfRedisRefillsNothing(t *testing.T) {
+	t.Parallel()
+	for name, fault := range map[string]struct{ begin, end func(*testredis.Server) }{
+		"killed and empty": {(*testredis.Server).Kill, (*testredis.Server).Restart},
+		"frozen":           {(*testredis.Server).Freeze, (*testredis.Server).Thaw},
+	} {
+		for _, mode := range []string{"defer", "share 2"} {
+			t.Run(name+", "+mode, func(t *testing.T) {
+				t.Parallel()
+				redis, v := testredis.Start(t), startVendor(t, nil)
+				nodes := startNodes(t, 2, block("redis "+redis.URL, "on_failure "+mode)+vendorBlock("api", v, "rate 20/h", "margin response"))
+				for _, n := range nodes {
+					for range 4 {
+						n.settled("/api/").want(t, http.StatusOK)
+					}
+				}
+				fault.begin(redis)
+				if mode == "defer" {
+					for _, n := range nodes {
+						n.get("/api/").wantDeferral(t, "store-down", "not-sent")
+						n.get("/_outpace/ready").want(t, http.StatusOK)
+					}
+				} else {
+					drain(t, nodes[1])
+					wantArrivals(t, v, 8+6)
+				}
+				for _, n := range nodes {
+					eventually(t, "the log to show the outage", func() bool { return len(n.log.entries("store down")) > 0 })
+				}
+				fault.end(redis)
+				for _, n := range nodes {
+					wantOneOutage(t, n)
+				}
+				drain(t, nodes...)
+				wantArrivals(t, v, 20)
+			})
+		}
+	}
+}
+
+func TestPrefixesKeepDeploymentsApart(t *testing.T) {
+	t.Parallel()
+	redis, v := testredis.Start(t), startVendor(t, nil)
+	var nodes []*node
+	for _, prefix := range []string{"staging", "live"} {
+		nodes = append(nodes, startNode(t, block("redis "+redis.URL, "prefix "+prefix)+vendorBlock("api", v, "rate 2/h")))
+	}
+	drain(t, nodes[0])
+	drain(t, nodes[1])
+	wantArrivals(t, v, 4)
+}

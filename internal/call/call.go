@@ -3,6 +3,7 @@
 package call
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"iter"
@@ -22,6 +23,17 @@ type Call struct {
 	// Seq is the call's order of arrival. The gate sets it once, so that a
 	// retry keeps its place.
 	Seq uint64
+	// Job says that no caller waits for the call, so it takes no place in the queue.
+	Job bool
+}
+
+// Lane is the same for calls that differ in nothing but cost.
+func (c *Call) Lane() string {
+	id := strconv.AppendBool([]byte{byte(c.Priority), byte(len(c.Charges))}, c.Job)
+	for r := range c.Resources() {
+		id = binary.BigEndian.AppendUint64(id, uint64(r.Key))
+	}
+	return string(append(id, c.Caller...))
 }
 
 // Claim is all that one attempt takes, together or not at all. Its JSON form is stored.
@@ -77,6 +89,7 @@ const (
 	OfScope
 	OfHost
 	OfSpare // a scope's reported quota, less what must be spared
+	OfLoad  // this host, which holds background calls while it is busy
 )
 
 // Resources yields everything that can hold the claim up.

@@ -16,6 +16,7 @@ const (
 	VendorPause  Reason = "vendor-pause"
 	VendorQuota  Reason = "vendor-quota"
 	BreakerOpen  Reason = "breaker-open"
+	HostLoad     Reason = "host-load"
 	Overloaded   Reason = "overloaded"
 	StoreDown    Reason = "store-down"
 	ShuttingDown Reason = "shutting-down"
@@ -29,6 +30,8 @@ const (
 	BadRequest     Reason = "bad-request"
 	UnknownVendor  Reason = "unknown-vendor"
 	TooLarge       Reason = "too-large"
+	NotFound       Reason = "not-found"
+	Conflict       Reason = "conflict"
 )
 
 // Outcome says whether the vendor may have performed a call.

@@ -226,6 +226,6 @@ func (j *journal) close() error {
 	}
 	j.writing.Lock()
 	defer j.writing.Unlock()
-	j.setBroken(os.ErrClosed)
+	_ = j.setBroken(os.ErrClosed)
 	return errors.Join(err, j.file.Close())
 }

@@ -20,6 +20,7 @@ type Store struct {
 	log      *zap.Logger
 	lock     *flock.Flock
 	journals []*journal
+	jobs     *jobStore // or nil
 }
 
 // Open takes the folder, and makes it if need be.
@@ -66,7 +67,12 @@ func (s *Store) Ledgers(vendors []string) (map[string]ledger.Ledger, error) {
 }
 
 // Close saves everything, and gives the folder up. No call may be sent afterwards.
-func (s *Store) Close() error { return errors.Join(closeAll(s.journals), s.lock.Close()) }
+func (s *Store) Close() (err error) {
+	if s.jobs != nil {
+		err = s.jobs.close()
+	}
+	return errors.Join(err, closeAll(s.journals), s.lock.Close())
+}
 
 func closeAll(journals []*journal) (err error) {
 	for _, j := range journals {

@@ -31,7 +31,7 @@ type Store struct {
 	ledgers []*shared.Ledger
 
 	mu      sync.Mutex
-	failing map[string]bool // the vendors whose last entry failed
+	failing map[string]error // of the vendors, and the jobs, whose last command failed
 }
 
 // Open does not connect: a node starts, and waits, while Redis is down.
@@ -40,7 +40,7 @@ func Open(url, prefix string, log *zap.Logger) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Store{client: connect(), prefix: prefix, log: log, failing: make(map[string]bool)}, nil
+	return &Store{client: connect(), prefix: prefix, log: log, failing: make(map[string]error)}, nil
 }
 
 // Ledgers opens the ledgers of vendors that this store has not opened before.
@@ -94,13 +94,22 @@ func (s *Store) report(vendor string, err error) {
 	defer s.mu.Unlock()
 	wasUp := len(s.failing) == 0
 	if delete(s.failing, vendor); err != nil {
-		s.failing[vendor] = true
+		s.failing[vendor] = err
 	}
 	if isUp := len(s.failing) == 0; wasUp && !isUp {
 		s.log.Error("store down", zap.Error(err))
 	} else if isUp && !wasUp {
 		s.log.Info("store up")
 	}
+}
+
+// outage returns why the last command for jobs failed, or nil. A change that is
+// not even tried is known not to have been made. The runner's reads go on, and
+// notice the end.
+func (s *Store) outage() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.failing[jobsName]
 }
 
 // explain words a script's refusal of a newer format.

@@ -1,0 +1,111 @@
+package jobstest
+
+import (
+	"bytes"
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/outpace-proxy/outpace/internal/jobs"
+)
+
+// Memory is a jobs.Store for tests in simulated time.
+type Memory struct {
+	mu     sync.Mutex
+	values map[string][]byte
+	index  []string
+	counts map[string]int64
+}
+
+// NewMemory returns an empty store.
+func NewMemory() *Memory {
+	return &Memory{values: make(map[string][]byte), counts: make(map[string]int64)}
+}
+
+// Now implements jobs.Store.
+func (m *Memory) Now() time.Time { return time.Now() }
+
+// Shared implements jobs.Store.
+func (m *Memory) Shared() bool { return true }
+
+// Get implements jobs.Store.
+func (m *Memory) Get(_ context.Context, keys ...string) (values [][]byte, _ error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, key := range keys {
+		values = append(values, m.values[key])
+	}
+	return values, nil
+}
+
+// Scan implements jobs.Store.
+func (m *Memory) Scan(_ context.Context, after, before string, most int) ([]string, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	from, _ := slices.BinarySearch(m.index, after+"\x00")
+	to, _ := slices.BinarySearch(m.index, before)
+	return slices.Clone(m.index[from:max(from, min(to, from+most))]), nil
+}
+
+// Counts implements jobs.Store.
+func (m *Memory) Counts(_ context.Context, names ...string) (counts []int64, _ error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, name := range names {
+		counts = append(counts, m.counts[name])
+	}
+	return counts, nil
+}
+
+// Apply implements jobs.Store.
+func (m *Memory) Apply(_ context.Context, c *jobs.Change) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if slices.ContainsFunc(c.Expect, func(v jobs.Value) bool { return !bytes.Equal(m.values[v.Key], v.Data) }) {
+		return jobs.ErrChanged
+	}
+	if slices.ContainsFunc(c.Count, func(n jobs.Count) bool { return n.Max > 0 && m.counts[n.Name]+n.By > n.Max }) {
+		return jobs.ErrFull
+	}
+	for _, v := range c.Set {
+		if m.values[v.Key] = v.Data; v.Data == nil {
+			delete(m.values, v.Key)
+		}
+	}
+	for _, name := range c.Remove {
+		if i, ok := slices.BinarySearch(m.index, name); ok {
+			m.index = slices.Delete(m.index, i, i+1)
+		}
+	}
+	for _, name := range c.Add {
+		if i, ok := slices.BinarySearch(m.index, name); !ok {
+			m.index = slices.Insert(m.index, i, name)
+		}
+	}
+	for _, n := range c.Count {
+		if m.counts[n.Name] += n.By; m.counts[n.Name] == 0 {
+			delete(m.counts, n.Name)
+		}
+	}
+	return nil
+}
+
+// Size is the number of values, index entries and counters.
+func (m *Memory) Size() int {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return len(m.values) + len(m.index) + len(m.counts)
+}
+
+// Holds reports whether any value has the text in it.
+func (m *Memory) Holds(text string) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, value := range m.values {
+		if bytes.Contains(value, []byte(text)) {
+			return true
+		}
+	}
+	return false
+}

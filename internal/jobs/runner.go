@@ -1,0 +1,198 @@
+package jobs
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/outpace-proxy/outpace/internal/call"
+	"github.com/outpace-proxy/outpace/internal/limit"
+	"github.com/outpace-proxy/outpace/internal/retry"
+)
+
+// Policy is a vendor's jobs block, and what else of its config jobs need.
+type Policy struct {
+	Attempts     int
+	Expire, Keep time.Duration
+	Max          int // jobs that have not ended
+	AtOnce       int // attempts under way, before no more are admitted
+	Backoff      retry.Backoff
+	Rates        []limit.Rate // that all of its calls share
+}
+
+// Vendor is how one vendor's jobs are run.
+type Vendor struct {
+	Policy *Policy
+	Sender Sender
+}
+
+// Sender sends one vendor's jobs.
+type Sender interface {
+	// Admit waits up to budget for room in the request's limits. Its error is a
+	// *call.Refusal, or the context's.
+	Admit(ctx context.Context, r *Request, budget time.Duration) (Attempt, error)
+}
+
+// Attempt is leave to send a request. It ends with Send or with Cancel.
+type Attempt interface {
+	Idempotent() bool
+	Send(ctx context.Context) Report
+	Cancel()
+}
+
+// Report is how an attempt went.
+type Report struct {
+	Outcome call.Outcome
+	Result  *Result // nil if there was no answer
+	// Error says what was wrong, in words that hold no secret.
+	Error string
+	// Retry says that another attempt might do better, after Wait.
+	Retry bool
+	Wait  time.Duration
+}
+
+// Runner takes jobs in, and runs them. It outlives reloads.
+type Runner struct {
+	store Store
+	log   *zap.Logger
+
+	starting context.Context // ends when no more attempts may start
+	stop     context.CancelFunc
+	sending  context.Context // ends when those under way must give up
+	abort    context.CancelFunc
+	workers  sync.WaitGroup
+	tidying  sync.Once
+
+	mu          sync.Mutex // guards the fields below; never held during I/O
+	secret      Secret
+	dispatchers map[string]*dispatcher
+	busy        map[string]bool // the jobs that this node has been granted, until their attempts are recorded
+	order       int64
+}
+
+// NewRunner returns a runner, which changes no job until it is configured. It must be closed.
+func NewRunner(store Store, secret Secret, log *zap.Logger) *Runner {
+	r := &Runner{store: store, secret: secret, log: log, dispatchers: make(map[string]*dispatcher), busy: make(map[string]bool)}
+	r.starting, r.stop = context.WithCancel(context.Background())
+	r.sending, r.abort = context.WithCancel(context.Background())
+	return r
+}
+
+// Configure runs the jobs of these vendors. Those of any other wait, and expire.
+func (r *Runner) Configure(secret Secret, vendors map[string]Vendor) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.starting.Err() != nil {
+		return
+	}
+	r.tidying.Do(func() { r.workers.Go(r.tidy) })
+	r.secret = secret
+	for name, d := range r.dispatchers {
+		if _, kept := vendors[name]; !kept {
+			d.stop()
+			delete(r.dispatchers, name)
+		}
+	}
+	for name, v := range vendors {
+		if d := r.dispatchers[name]; d != nil {
+			d.vendor.Store(&v)
+		} else {
+			r.dispatchers[name] = newDispatcher(r, name, &v)
+			r.workers.Go(r.dispatchers[name].run)
+		}
+	}
+}
+
+// Stop lets no more attempts start.
+func (r *Runner) Stop() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.stop()
+}
+
+// Close waits for the attempts under way, and breaks them off when ctx ends.
+func (r *Runner) Close(ctx context.Context) {
+	r.Stop()
+	defer r.abort()
+	defer context.AfterFunc(ctx, r.abort)()
+	r.workers.Wait()
+}
+
+// CheckSecret fails if jobs are waiting that the secret cannot open. A store
+// that cannot be reached passes: the runner leaves such jobs alone, and logs it.
+func (r *Runner) CheckSecret(ctx context.Context, secret Secret) error {
+	for after := byLane; ; {
+		entries, _ := r.store.Scan(ctx, after, past(byLane), 1)
+		if len(entries) == 0 {
+			return nil
+		}
+		mark, lane, _ := strings.Cut(entries[0][len(byLane):], "/")
+		if vendor, _, _ := strings.Cut(lane, "/"); mark != plainMark && mark != secret.mark {
+			return fmt.Errorf("secret: is missing, or is not the one with which the waiting jobs of %s were stored: "+
+				"put that one back until they have ended or are cancelled; nothing was changed", vendor)
+		}
+		after = past(byLane + mark + "/")
+	}
+}
+
+func (r *Runner) currentSecret() Secret {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.secret
+}
+
+func (r *Runner) dispatcher(vendor string) *dispatcher {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.dispatchers[vendor]
+}
+
+// policy returns nil for a vendor whose jobs are not being run.
+func (r *Runner) policy(vendor string) *Policy {
+	if d := r.dispatcher(vendor); d != nil {
+		return d.vendor.Load().Policy
+	}
+	return nil
+}
+
+// wake follows a change that leaves a job waiting.
+func (r *Runner) wake(job *Job) {
+	if d := r.dispatcher(job.Vendor); d != nil && job.State == Waiting {
+		d.wake()
+	}
+}
+
+func (r *Runner) isBusy(id string) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.busy[id]
+}
+
+// take reports false if the job is busy already.
+func (r *Runner) take(id string) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	was := r.busy[id]
+	r.busy[id] = true
+	return !was
+}
+
+func (r *Runner) release(id string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.busy, id)
+}
+
+// sleep reports whether all of d passed.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

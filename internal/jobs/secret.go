@@ -1,0 +1,62 @@
+package jobs
+
+import (
+	"bytes"
+	"crypto/aes"
+	"crypto/cipher"
+	"crypto/pbkdf2"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+)
+
+// Secret encrypts what jobs store of their calls and answers.
+type Secret struct {
+	mark string      // tells what it has sealed from what another has
+	aead cipher.AEAD // nil for no secret
+}
+
+// plainMark is the mark of no secret.
+const plainMark = "-"
+
+// ErrWrongSecret says that something was stored under another secret.
+var ErrWrongSecret = errors.New("the secret is missing, or is not the one with which the job was stored")
+
+// NewSecret makes a key of any text. With none, jobs are stored as they are.
+func NewSecret(text string) Secret {
+	if text == "" {
+		return Secret{mark: plainMark}
+	}
+	// None of these can fail with such sizes.
+	key, _ := pbkdf2.Key(sha256.New, text, []byte("outpace jobs"), 100_000, 36)
+	block, _ := aes.NewCipher(key[:32])
+	aead, _ := cipher.NewGCMWithRandomNonce(block)
+	return Secret{hex.EncodeToString(key[32:]), aead}
+}
+
+// seal returns the mark, a newline and the content, which is the head as JSON,
+// a newline and the body. Encrypted content opens only for the same job.
+func seal[T Request | Result](s Secret, id string, head *T, body []byte) []byte {
+	content, _ := json.Marshal(head) // both types hold only numbers and text
+	content = append(append(content, '\n'), body...)
+	sealed := []byte(s.mark + "\n")
+	if s.aead == nil {
+		return append(sealed, content...)
+	}
+	return s.aead.Seal(sealed, nil, content, []byte(id))
+}
+
+func unseal[T Request | Result](s Secret, id string, sealed []byte, head *T) (body []byte, err error) {
+	mark, content, _ := bytes.Cut(sealed, []byte("\n"))
+	if string(mark) != plainMark {
+		if string(mark) != s.mark {
+			return nil, ErrWrongSecret
+		}
+		if content, err = s.aead.Open(nil, nil, content, []byte(id)); err != nil {
+			return nil, err
+		}
+	}
+	text, body, _ := bytes.Cut(content, []byte("\n"))
+	return body, json.Unmarshal(text, head)
+}

@@ -1,0 +1,153 @@
+package jobs
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// Draft is a call that is to become a job.
+type Draft struct {
+	Vendor     string
+	Policy     *Policy
+	Request    *Request
+	Lane       string // the same for calls that wait for the same things
+	Idempotent bool
+	Caller     string // empty unless the caller is named
+	Key, Batch string
+	// It may not run before NotBefore, nor until Delay has passed.
+	NotBefore time.Time
+	Delay     time.Duration
+}
+
+// ErrKeyReused says that a key belongs to a job with another method, URL or body.
+var ErrKeyReused = errors.New("this job key was used for a call with another method, URL or body")
+
+// Submission is a job that has its place in the order, and is not yet stored.
+type Submission struct {
+	runner  *Runner
+	draft   *Draft
+	job     *Job
+	payload []byte
+}
+
+// Prepare makes a job of a draft.
+func (r *Runner) Prepare(d *Draft) *Submission {
+	var id [idLength / 2]byte
+	_, _ = rand.Read(id[:]) // it never fails
+	r.mu.Lock()
+	r.order = max(r.order+1, r.now().UnixMicro())
+	order, secret := r.order, r.secret
+	r.mu.Unlock()
+
+	start := time.UnixMicro(order).UTC().Add(d.Delay)
+	if d.NotBefore.After(start) {
+		start = d.NotBefore.UTC()
+	}
+	job := &Job{
+		Summary: Summary{
+			ID: hex.EncodeToString(id[:]), Vendor: d.Vendor, Key: d.Key, Batch: d.Batch,
+			State: Waiting, NextRun: &start, Expires: start.Add(d.Policy.Expire),
+		},
+		Order: order, Lane: secret.mark + "/" + d.Vendor + "/" + hash(d.Lane)[:16], Keep: d.Policy.Keep, Idempotent: d.Idempotent,
+	}
+	if d.Key != "" {
+		job.Unique, job.Digest = hash(d.Vendor, d.Caller, d.Key), digest(job.ID, d.Request)
+	}
+	return &Submission{r, d, job, seal(secret, job.ID, d.Request, d.Request.Body)}
+}
+
+// Store returns once the job is durable. If its key is taken, it returns that
+// key's job instead, and reports false.
+func (s *Submission) Store(ctx context.Context) (_ *Job, isNew bool, _ error) {
+	c := transition(nil, s.job)
+	c.Set = append(c.Set, Value{s.job.payloadKey(), s.payload})
+	for i := range c.Count {
+		if c.Count[i].Name == unfinished(s.job.Vendor) {
+			c.Count[i].Max = int64(s.draft.Policy.Max)
+		}
+	}
+	if s.job.Unique != "" {
+		c.Expect = append(c.Expect, Value{Key: uniqueKeys + s.job.Unique})
+		c.Set = append(c.Set, Value{uniqueKeys + s.job.Unique, []byte(s.job.ID)})
+	}
+	for {
+		if earlier, err := s.Earlier(ctx); earlier != nil || err != nil {
+			return earlier, false, err
+		}
+		err := s.runner.store.Apply(ctx, c)
+		if errors.Is(err, ErrChanged) && s.job.Unique != "" {
+			continue
+		} else if err != nil && !errors.Is(err, ErrChanged) { // which says that the store got the change twice
+			return nil, false, err
+		}
+		s.runner.wake(s.job)
+		return s.job, true, nil
+	}
+}
+
+// Earlier returns the job that has this one's key, or nil.
+func (s *Submission) Earlier(ctx context.Context) (*Job, error) {
+	if s.job.Unique == "" {
+		return nil, nil
+	}
+	id, err := s.runner.store.Get(ctx, uniqueKeys+s.job.Unique)
+	if err != nil || id[0] == nil {
+		return nil, err
+	}
+	job, err := s.runner.Get(ctx, string(id[0]))
+	if errors.Is(err, ErrNoJob) {
+		return nil, nil // it has just been deleted, with its key
+	} else if err == nil && job.Digest != digest(job.ID, s.draft.Request) {
+		return nil, ErrKeyReused
+	}
+	return job, err
+}
+
+func digest(id string, r *Request) string {
+	return hash(id, r.Method, string(r.Target), string(r.Body))
+}
+
+// hash is stored, so changing it is a change of format.
+func hash(parts ...string) string {
+	h := sha256.New()
+	for _, part := range parts {
+		fmt.Fprintf(h, "%d:%s", len(part), part)
+	}
+	return hex.EncodeToString(h.Sum(nil)[:16])
+}
+
+// Cancel ends a job that waits. One that is running is not tried again.
+func (r *Runner) Cancel(ctx context.Context, id string) (*Job, error) {
+	return r.update(ctx, id, nil, func(j *Job) bool {
+		changed := !j.State.Ended() && !j.Cancel
+		if j.Cancel = true; j.State == Waiting {
+			j.end(r.now(), Cancelled)
+		}
+		return changed
+	})
+}
+
+// Cancellation is the answer to Cancel.
+type Cancellation struct {
+	Summary
+	Message string `json:"message"`
+}
+
+// Cancellation says what Cancel could do for the job.
+func (j *Job) Cancellation() Cancellation {
+	message := "the job had already ended, and what was sent cannot be recalled"
+	switch {
+	case j.State == Running:
+		message = "the job has been sent and cannot be recalled; it will not be tried again"
+	case j.State == Cancelled && j.Attempts > 0:
+		message = "the job is cancelled; its earlier attempts were sent and cannot be recalled"
+	case j.State == Cancelled:
+		message = "the job is cancelled, and was never sent"
+	}
+	return Cancellation{j.Summary, message}
+}

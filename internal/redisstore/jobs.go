@@ -1,0 +1,133 @@
+package redisstore
+
+import (
+	"context"
+	_ "embed"
+	"errors"
+	"fmt"
+	"net"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/outpace-proxy/outpace/internal/jobs"
+)
+
+const (
+	// jobsFormat is the FORMAT of jobs.lua.
+	jobsFormat  = 1
+	jobsTimeout = 2 * time.Second
+	// jobsName stands where a vendor's would, none of which starts so.
+	jobsName = "_jobs"
+)
+
+var (
+	//go:embed jobs.lua
+	jobsSource string
+	jobsScript = redis.NewScript(jobsSource)
+)
+
+// jobStore is a jobs.Store.
+type jobStore struct {
+	store *Store
+	keys  []string     // the values, the index and the counters
+	ahead atomic.Int64 // how far Redis's clock is ahead of this node's
+}
+
+// Jobs opens the jobs that the nodes share.
+func (s *Store) Jobs() (jobs.Store, error) {
+	base := fmt.Sprintf("%s:{%s}:", s.prefix, jobsName)
+	j := &jobStore{store: s, keys: []string{base + "values", base + "index", base + "counts"}}
+	ctx, cancel := context.WithTimeout(context.Background(), checkTimeout)
+	defer cancel()
+	return j, s.checkFormat(ctx, j.keys[0], jobsFormat)
+}
+
+func (j *jobStore) Now() time.Time { return time.Now().Add(time.Duration(j.ahead.Load())) }
+func (j *jobStore) Shared() bool   { return true }
+
+func (j *jobStore) Get(ctx context.Context, keys ...string) ([][]byte, error) {
+	reply, err := j.run(ctx, append([]string{"get"}, keys...))
+	values := make([][]byte, len(reply))
+	for i, text := range reply {
+		if text != "" {
+			values[i] = []byte(text)
+		}
+	}
+	return values, err
+}
+
+func (j *jobStore) Scan(ctx context.Context, after, before string, most int) ([]string, error) {
+	return j.run(ctx, []string{"scan", after, before, strconv.Itoa(most)})
+}
+
+func (j *jobStore) Counts(ctx context.Context, names ...string) ([]int64, error) {
+	reply, err := j.run(ctx, append([]string{"counts"}, names...))
+	counts := make([]int64, len(reply))
+	for i, text := range reply {
+		counts[i] = integer(text)
+	}
+	return counts, err
+}
+
+func (j *jobStore) Apply(ctx context.Context, c *jobs.Change) error {
+	if err := j.store.outage(); err != nil {
+		return err
+	}
+	reply, err := j.run(ctx, applyArgs(c))
+	_, refused := errors.AsType[redis.Error](err)
+	netErr, isNet := errors.AsType[*net.OpError](err)
+	switch {
+	case refused, isNet && netErr.Op == "dial":
+		return err
+	case err != nil:
+		return errors.Join(jobs.ErrUnsure, err)
+	}
+	return map[string]error{"changed": jobs.ErrChanged, "full": jobs.ErrFull}[reply[0]]
+}
+
+func applyArgs(c *jobs.Change) []string {
+	args := []string{"apply"}
+	for _, v := range c.Expect {
+		args = append(args, "expect", v.Key, string(v.Data))
+	}
+	for _, count := range c.Count {
+		if count.Max > 0 {
+			args = append(args, "most", count.Name, strconv.FormatInt(count.Max-count.By, 10))
+		}
+	}
+	args = append(args, "begin", "", "")
+	for _, v := range c.Set {
+		args = append(args, "set", v.Key, string(v.Data))
+	}
+	for _, name := range c.Remove {
+		args = append(args, "remove", name, "")
+	}
+	for _, name := range c.Add {
+		args = append(args, "add", name, "")
+	}
+	for _, count := range c.Count {
+		args = append(args, "count", count.Name, strconv.FormatInt(count.By, 10))
+	}
+	return args
+}
+
+func (j *jobStore) run(ctx context.Context, args []string) ([]string, error) {
+	timed, cancel := context.WithTimeout(ctx, jobsTimeout)
+	defer cancel()
+	sent := time.Now()
+	reply, err := jobsScript.Run(timed, j.store.client, j.keys, args).Slice()
+	if err = explain(err, j.keys[0], jobsFormat); ctx.Err() == nil {
+		j.store.report(jobsName, err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	// A reply that was slow would say little of the time.
+	if clock := texts(reply[0].([]any)); time.Since(sent) < 100*time.Millisecond || j.ahead.Load() == 0 {
+		j.ahead.Store(int64(time.Until(time.Unix(integer(clock[0]), 1000*integer(clock[1])))))
+	}
+	return texts(reply[1].([]any)), nil
+}

@@ -1,0 +1,50 @@
+-- The job store: see jobs.Store. Each reply is Redis's time and a list.
+-- An empty argument stands for no value.
+local values, index, counts = KEYS[1], KEYS[2], KEYS[3]
+local op = ARGV[1]
+local FORMAT = 1
+
+local format = tonumber(redis.call('HGET', values, 'format'))
+if format and format > FORMAT then
+  return redis.error_reply('NEWER ' .. format)
+end
+
+local function reply(list)
+  return {redis.call('TIME'), list}
+end
+
+if op == 'get' then
+  return reply(redis.call('HMGET', values, unpack(ARGV, 2)))
+elseif op == 'counts' then
+  return reply(redis.call('HMGET', counts, unpack(ARGV, 2)))
+elseif op == 'scan' then
+  return reply(redis.call('ZRANGEBYLEX', index, '(' .. ARGV[2], '(' .. ARGV[3], 'LIMIT', 0, ARGV[4]))
+end
+
+-- The rest of the arguments are triples, and those that can refuse come first.
+for i = 2, #ARGV, 3 do
+  local step, name, value = ARGV[i], ARGV[i + 1], ARGV[i + 2]
+  if step == 'expect' then
+    if (redis.call('HGET', values, name) or '') ~= value then
+      return reply({'changed'})
+    end
+  elseif step == 'most' then
+    if tonumber(redis.call('HGET', counts, name) or 0) > tonumber(value) then
+      return reply({'full'})
+    end
+  elseif step == 'begin' then
+    -- A full Redis refuses a script's first write or none, and only one that can take memory.
+    redis.call('HSET', values, 'format', FORMAT)
+  elseif step == 'set' and value == '' then
+    redis.call('HDEL', values, name)
+  elseif step == 'set' then
+    redis.call('HSET', values, name, value)
+  elseif step == 'remove' then
+    redis.call('ZREM', index, name)
+  elseif step == 'add' then
+    redis.call('ZADD', index, 0, name)
+  elseif redis.call('HINCRBY', counts, name, value) == 0 then
+    redis.call('HDEL', counts, name)
+  end
+end
+return reply({'done'})

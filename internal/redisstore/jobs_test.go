@@ -1,0 +1,45 @@
+package redisstore
+
+import (
+	"crypto/rand"
+	"strings"
+	"testing"
+
+	"github.com/outpace-proxy/outpace/integration/testredis"
+	"github.com/outpace-proxy/outpace/internal/jobs"
+	"github.com/outpace-proxy/outpace/internal/jobs/jobstest"
+)
+
+func TestJobStore(t *testing.T) {
+	server := testredis.Start(t)
+	jobstest.Run(t, func(t *testing.T) jobs.Store {
+		s, err := openStore(t, server, rand.Text(), new(clock)).Jobs()
+		if err != nil {
+			t.Fatal(err)
+		}
+		return s
+	})
+}
+
+func TestJobsOfANewerFormatAreRefusedUntouched(t *testing.T) {
+	server := testredis.Start(t)
+	server.Client.HSet(t.Context(), "test:{_jobs}:values", "format", jobsFormat+1)
+	before := server.Dump()
+	s, atStart := openStore(t, server, "test", new(clock)).Jobs()
+	for _, err := range []error{atStart, s.Apply(t.Context(), &jobs.Change{Add: []string{"a"}})} {
+		if err == nil || !strings.Contains(err.Error(), "has format 2") {
+			t.Errorf("got %v, want the format named", err)
+		}
+	}
+	if after := server.Dump(); after != before {
+		t.Errorf("Redis went from %q to %q", before, after)
+	}
+}
+
+func TestAFullRedisTakesNoPartOfAChange(t *testing.T) {
+	server := testredis.Start(t, "maxmemory 1")
+	s, _ := openStore(t, server, "test", new(clock)).Jobs()
+	if err := s.Apply(t.Context(), &jobs.Change{Remove: []string{"a"}, Add: []string{"b"}}); err == nil || server.Dump() != "" {
+		t.Errorf("got %v, and Redis holds %q", err, server.Dump())
+	}
+}

@@ -10,11 +10,14 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyevents"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"go.uber.org/zap"
 
+	"github.com/outpace-proxy/outpace/internal/jobs"
 	"github.com/outpace-proxy/outpace/internal/proxy"
 )
 
@@ -37,7 +40,12 @@ type app struct {
 	// Shares all state with the other nodes that use this Redis or Valkey.
 	Redis *redisConfig `json:"redis,omitempty"`
 
+	// Any text, best an {env.*} placeholder. It encrypts the requests and answers that jobs store.
+	Secret string `json:"secret,omitempty"`
+
 	log     *zap.Logger
+	ctx     caddy.Context
+	secret  jobs.Secret
 	place   place
 	configs map[string]*proxy.Config // by lower-case name
 
@@ -46,6 +54,7 @@ type app struct {
 	settled chan struct{}
 	settle  sync.Once
 	vendors map[string]*proxy.Vendor
+	runner  *jobs.Runner // nil until some config has had jobs
 }
 
 func (*app) CaddyModule() caddy.ModuleInfo {
@@ -61,7 +70,7 @@ func (a *app) bufferMemory() int64 { return valueOr(a.BufferMemory, 256<<20) }
 // Provision touches nothing that is shared: it also runs for validate, and
 // for reloads that go on to fail.
 func (a *app) Provision(ctx caddy.Context) error {
-	a.log = ctx.Logger()
+	a.ctx, a.log = ctx, ctx.Logger()
 	if err := a.check(); err != nil {
 		return err
 	}
@@ -69,6 +78,11 @@ func (a *app) Provision(ctx caddy.Context) error {
 	if a.place, err = a.findPlace(); err != nil {
 		return err
 	}
+	secret, err := fillIn(a.Secret)
+	if err != nil {
+		return within("secret", err)
+	}
+	a.secret = jobs.NewSecret(secret)
 	a.configs = make(map[string]*proxy.Config)
 	for _, name := range slices.Sorted(maps.Keys(a.Vendors)) {
 		if err := a.provisionVendor(ctx, name); err != nil {
@@ -107,6 +121,14 @@ func (a *app) Handle(context.Context, caddy.Event) error {
 func (a *app) Start() error {
 	defer a.settle.Do(func() { close(a.settled) })
 	return thisNode.start(a)
+}
+
+// gracePeriod is how long Caddy lets requests finish when it stops. Zero is for ever.
+func (a *app) gracePeriod() time.Duration {
+	if server, err := a.ctx.AppIfConfigured("http"); err == nil {
+		return time.Duration(server.(*caddyhttp.App).GracePeriod)
+	}
+	return 0
 }
 
 func (a *app) Stop() error {

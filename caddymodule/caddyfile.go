@@ -38,6 +38,7 @@ func (a *app) options() options {
 	return options{
 		"buffer_memory": fields("<size>", size(&a.BufferMemory)),
 		"state_dir":     fields("<folder>", text(&a.StateDir)),
+		"secret":        fields("<text>", text(&a.Secret)),
 		"redis":         {read: a.parseRedis, hasBlock: true},
 		"vendor":        {read: a.parseVendor, repeats: true, hasBlock: true},
 	}

@@ -86,5 +86,8 @@ func (v *vendorConfig) addPriority(m match, args []string) {
 }
 
 func (b *backgroundConfig) options() options {
-	return options{"share": fields("<percentage>", percent(&b.Share))}
+	return options{
+		"share":    fields("<percentage>", percent(&b.Share)),
+		"max_load": fields("<load>|auto [1m|5m|15m]", text(&b.MaxLoad), text(&b.LoadPeriod)),
+	}
 }

@@ -63,6 +63,7 @@ func (p vendorParser) options() options {
 		"retry":        block(v.Retry.options(), v.Retry.check, &v.Retry.Off),
 		"idempotent":   {read: p.idempotent, repeats: true},
 		"breaker":      block(v.Breaker.options(), v.Breaker.check, &v.Breaker.Off),
+		"jobs":         {read: p.jobs, hasBlock: true},
 		"max_pause":    fields("<duration>", duration(&v.MaxPause)),
 	})
 	return o
@@ -131,6 +132,11 @@ func (p vendorParser) transport(l line) error {
 	// Caddy's parser takes one token before the block.
 	p.v.Transport = new(reverseproxy.HTTPTransport)
 	return p.v.Transport.UnmarshalCaddyfile(caddyfile.NewDispenser(l.tokens[len(l.args):]))
+}
+
+func (p vendorParser) jobs(l line) error {
+	p.v.Jobs = new(jobsConfig)
+	return block(p.v.Jobs.options(), p.v.Jobs.check, nil).read(l)
 }
 
 func (p vendorParser) idempotent(l line) error {

@@ -46,6 +46,7 @@ func (v *vendorConfig) check() error {
 		within("retry", v.Retry.check()),
 		require(!slices.Contains(v.Idempotent, nil), "idempotent: may not be null"),
 		within("breaker", v.Breaker.check()),
+		within("jobs", v.Jobs.check()),
 		within("preset", checkPreset(v.Preset)),
 		within("dialect", v.Dialect.Check()),
 		v.checkPlaceholders(),

@@ -119,4 +119,7 @@ func (p *priorityRule) check() error {
 	return within(fmt.Sprintf("%q", p.Priority), err)
 }
 
-func (b *backgroundConfig) check() error { return percentage("share", b.Share) }
+func (b *backgroundConfig) check() error {
+	_, err := b.loadPolicy()
+	return errors.Join(percentage("share", b.Share), within("max_load", err))
+}

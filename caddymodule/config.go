@@ -85,6 +85,9 @@ type vendorConfig struct {
 
 	// The longest pause that the vendor can ask for. Default: 24h.
 	MaxPause *caddy.Duration `json:"max_pause,omitempty"`
+
+	// Store the calls that have Prefer: respond-async, and send them later. Default: off.
+	Jobs *jobsConfig `json:"jobs,omitempty"`
 }
 
 type timeoutsConfig struct {

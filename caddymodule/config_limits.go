@@ -65,6 +65,13 @@ type priorityRule struct {
 type backgroundConfig struct {
 	// The percentage of each limit that background calls may fill. Default: 100.
 	Share *float64 `json:"share,omitempty"`
+
+	// Hold background calls while this host's load average is above this
+	// number, or "auto": twice the number of cores. Default: never.
+	MaxLoad string `json:"max_load,omitempty"`
+
+	// Which load average: "1m", the default, "5m" or "15m".
+	LoadPeriod string `json:"load_period,omitempty"`
 }
 
 func (b *backgroundConfig) share() float64 { return valueOr(b.Share, 100) / 100 }

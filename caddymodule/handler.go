@@ -83,17 +83,17 @@ func routeOf(r *http.Request) proxy.Route {
 	route := proxy.Route{Rest: proxy.RawPath(r)}
 	if original, ok := r.Context().Value(caddyhttp.OriginalRequestCtxKey).(http.Request); ok {
 		if prefix, ok := strings.CutSuffix(proxy.RawPath(&original), route.Rest); ok {
-			route.Prefix = prefix
+			route.Root, route.Prefix = prefix, prefix
 		}
 	}
 	return route
 }
 
 // serveOwn serves the routes under /_outpace.
-func (h *handler) serveOwn(w http.ResponseWriter, _ *http.Request, route proxy.Route) {
+func (h *handler) serveOwn(w http.ResponseWriter, r *http.Request, route proxy.Route) {
 	switch {
 	case route.Rest != "/ready":
-		proxy.Refuse(w, call.Refuse(call.UnknownVendor, "there is no such route under /_outpace"))
+		proxy.ServeJobs(w, r, h.app.runner, route.Rest)
 	case caddy.Exiting():
 		proxy.Refuse(w, call.Defer(call.ShuttingDown, 0, "the proxy is shutting down"))
 	default:

@@ -1,12 +1,16 @@
 package caddymodule
 
 import (
+	"context"
 	"errors"
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/outpace-proxy/outpace/internal/gate"
+	"github.com/outpace-proxy/outpace/internal/jobs"
 	"github.com/outpace-proxy/outpace/internal/proxy"
 )
 
@@ -21,13 +25,17 @@ var thisNode node
 // stops, and one that fails has changed nothing.
 type node struct {
 	buffers proxy.Buffers
+	inForce atomic.Pointer[app] // active, for those who must not wait for a start or a stop
 
-	mu      sync.Mutex // guards the fields below
-	place   place
-	store   store
-	vendors map[string]*proxy.Vendor
-	active  *app // whose config is in force
-	pending *app // started, and waiting for active to stop
+	mu        sync.Mutex // guards the fields below
+	place     place
+	store     store
+	vendors   map[string]*proxy.Vendor
+	runner    *jobs.Runner  // nil until some config has jobs
+	grace     time.Duration // of the config that was last in force
+	stoppedAt time.Time
+	active    *app // whose config is in force
+	pending   *app // started, and waiting for active to stop
 }
 
 func (n *node) start(a *app) error {
@@ -36,14 +44,18 @@ func (n *node) start(a *app) error {
 	if err := n.open(a); err != nil {
 		return err
 	}
+	if err := n.openJobs(a); err != nil {
+		return err
+	}
 	vendors := make(map[string]*proxy.Vendor)
 	for name, config := range a.configs {
 		vendors[name] = n.vendors[name]
+		vendors[name].HandJobsTo(n.runner)
 		if n.active != nil && n.active.configs[name] == nil {
 			vendors[name].Configure(config) // the old config has no say in it
 		}
 	}
-	a.vendors = vendors
+	a.vendors, a.runner = vendors, n.runner
 	if n.active == nil {
 		n.activate(a)
 	} else {
@@ -71,6 +83,30 @@ func (n *node) open(a *app) error {
 	return err
 }
 
+func (n *node) openJobs(a *app) error {
+	if n.runner == nil && len(n.jobVendors(a)) > 0 {
+		opened, err := n.store.Jobs()
+		if err != nil {
+			return err
+		}
+		n.runner = jobs.NewRunner(opened, a.secret, a.log)
+	}
+	if n.runner == nil {
+		return nil
+	}
+	return n.runner.CheckSecret(a.ctx, a.secret)
+}
+
+func (n *node) jobVendors(a *app) map[string]jobs.Vendor {
+	vendors := make(map[string]jobs.Vendor)
+	for name, config := range a.configs {
+		if config.Jobs != nil {
+			vendors[name] = jobs.Vendor{Policy: config.Jobs, Sender: n.vendors[name]}
+		}
+	}
+	return vendors
+}
+
 // closeIfUnused gives the store up once no config has the app. On exit, that
 // is after the last call has ended.
 func (n *node) closeIfUnused() error {
@@ -79,9 +115,23 @@ func (n *node) closeIfUnused() error {
 	if n.store == nil || n.active != nil || n.pending != nil {
 		return nil
 	}
-	n.stopGates()
-	defer func() { n.store, n.vendors = nil, nil }()
+	n.stopWork()
+	if n.runner != nil {
+		n.finishJobs()
+	}
+	defer func() { n.store, n.vendors, n.runner, n.stoppedAt = nil, nil, nil, time.Time{} }()
 	return n.store.Close()
+}
+
+// finishJobs gives the jobs that were sent the time that Caddy gives requests.
+func (n *node) finishJobs() {
+	ctx := context.Background()
+	if n.grace > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, n.stoppedAt.Add(n.grace))
+		defer cancel()
+	}
+	n.runner.Close(ctx)
 }
 
 func (n *node) stop(a *app) {
@@ -93,6 +143,8 @@ func (n *node) stop(a *app) {
 	case n.active:
 		if n.active = nil; n.pending != nil {
 			n.activate(n.pending)
+		} else {
+			n.inForce.Store(nil)
 		}
 	}
 }
@@ -103,16 +155,29 @@ func (n *node) activate(a *app) {
 	for name, config := range a.configs {
 		n.vendors[name].Configure(config)
 	}
+	if n.grace = a.gracePeriod(); n.runner != nil {
+		n.runner.Configure(a.secret, n.jobVendors(a))
+	}
+	n.inForce.Store(a)
 }
+
+// current returns the app whose config is in force, or nil.
+func (n *node) current() *app { return n.inForce.Load() }
 
 // drain answers the waiting calls, and lets no more start.
 func (n *node) drain() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.stopGates()
+	n.stopWork()
 }
 
-func (n *node) stopGates() {
+func (n *node) stopWork() {
+	if n.stoppedAt.IsZero() {
+		n.stoppedAt = time.Now()
+	}
+	if n.runner != nil {
+		n.runner.Stop()
+	}
 	for _, v := range n.vendors {
 		v.Gate().Stop()
 	}

@@ -137,17 +137,15 @@ func TestPresetsReadAnswers(t *testing.T) {
 
 // This fails for a preset with a kind of line that applyPreset does not carry over.
 func TestAPresetEqualsItsPrintedLines(t *testing.T) {
-	var list strings.Builder
-	if err := listPresets(&list); err != nil || strings.Count(list.String(), "\n") != 10 {
-		t.Fatalf("want ten presets, got %v:\n%s", err, &list)
+	if len(dialect.Presets()) != 10 {
+		t.Fatalf("want ten presets, got %q", dialect.Presets())
 	}
-	for row := range strings.Lines(list.String()) {
-		name := strings.Fields(row)[0]
-		var text strings.Builder
-		if err := printPreset(&text, name); err != nil {
+	for _, name := range dialect.Presets() {
+		text, err := dialect.Preset(name)
+		if err != nil {
 			t.Fatal(err)
 		}
-		named, pasted := withPreset(t, "preset "+name), withPreset(t, text.String())
+		named, pasted := withPreset(t, "preset "+name), withPreset(t, text)
 		named.Preset = ""
 		a, _ := json.Marshal(named)
 		b, _ := json.Marshal(pasted)

@@ -53,6 +53,15 @@ func (v *vendorConfig) provision(ctx caddy.Context, a *app) (*proxy.Config, erro
 	if err := require(c.MaxBuffer <= a.bufferMemory(), "max_buffer: is larger than buffer_memory"); err != nil {
 		return nil, err
 	}
+	if c.Policy.MaxLoad, _ = v.Background.loadPolicy(); c.Policy.MaxLoad != nil {
+		if _, err := c.Policy.MaxLoad.Average(); err != nil {
+			return nil, fmt.Errorf("background: max_load: this host's load average cannot be read: %w", err)
+		}
+	}
+	if err := require(v.Jobs == nil || a.Redis == nil || a.Secret != "", "jobs: with redis, set secret, since a job holds its caller's credentials"); err != nil {
+		return nil, err
+	}
+	c.Jobs = v.jobsPolicy(c)
 	if c.Script, err = newScript(ctx, v, c); err != nil {
 		return nil, err
 	}

@@ -1,10 +1,10 @@
 package caddymodule
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"net/http"
+	"strings"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig"
@@ -18,13 +18,15 @@ import (
 // script evaluates a vendor block's matchers and placeholders for each call.
 type script struct {
 	*vendorConfig
-	retry   *retry.Policy
-	limits  []limitScript // the vendor's own comes first
-	usesOwn bool          // the block has {outpace.*} placeholders
+	retry    *retry.Policy
+	limits   []limitScript // the vendor's own comes first
+	usesOwn  bool          // the block has {outpace.*} placeholders
+	captured []string      // the placeholders whose values a job must keep
 }
 
 func newScript(ctx caddy.Context, v *vendorConfig, c *proxy.Config) (*script, error) {
-	s := &script{vendorConfig: v, retry: &c.Retry, usesOwn: bytes.Contains(caddyconfig.JSON(v, nil), []byte("{outpace."))}
+	text := string(caddyconfig.JSON(v, nil))
+	s := &script{vendorConfig: v, retry: &c.Retry, usesOwn: strings.Contains(text, "{outpace."), captured: capturedIn(text)}
 	var err error
 	s.limits, err = v.limitScripts(ctx)
 	return s, errors.Join(
@@ -70,6 +72,7 @@ func (s *script) caller(r *proxy.Request, d *proxy.Description) {
 		d.Caller = proxy.CutName(replacer(r.In).ReplaceAll(s.Caller, ""))
 	}
 	address, _ := caddyhttp.GetVar(r.In.Context(), caddyhttp.ClientIPVarKey).(string)
+	d.Named = d.Caller != ""
 	d.Caller = cmp.Or(d.Caller, address)
 }
 

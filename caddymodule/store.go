@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/outpace-proxy/outpace/internal/diskstore"
+	"github.com/outpace-proxy/outpace/internal/jobs"
 	"github.com/outpace-proxy/outpace/internal/ledger"
 	"github.com/outpace-proxy/outpace/internal/redisstore"
 )
@@ -58,6 +59,7 @@ func (r *redisConfig) share() float64 {
 // store keeps the state of a node.
 type store interface {
 	Ledgers(vendors []string) (map[string]ledger.Ledger, error)
+	Jobs() (jobs.Store, error)
 	Close() error
 }
 

@@ -104,13 +104,6 @@ func fields(usage string, each ...field) option {
 	}}
 }
 
-func flag(value *bool) option {
-	return option{read: func(l line) error {
-		*value = true
-		return l.wantArgs(0, 0, "alone")
-	}}
-}
-
 // toggle is an option that is on, unless the word off follows it.
 func toggle(value **bool) option {
 	return option{read: func(l line) error {

@@ -112,6 +112,6 @@ func TestHalfOpenBreakerSendsOneProbe(t *testing.T) {
 	waiting := fillQueue(n, 3)
 	wantArrivals(t, v, 2)
 	close(verdict)
-	wantAll(t, probe, 1, http.StatusOK)
-	wantAll(t, waiting, 3, http.StatusOK)
+	wantAll(t, probe, 1)
+	wantAll(t, waiting, 3)
 }

@@ -1,7 +1,6 @@
 package integration
 
 import (
-	"net/http"
 	"testing"
 	"time"
 )
@@ -14,7 +13,7 @@ func TestCalendarLimitDefersUntilMidnightInItsZone(t *testing.T) {
 		name, zone = "Pacific/Honolulu", time.FixedZone("", -10*3600)
 	}
 	n, v := startPair(t, nil, "rate 2/day calendar "+name)
-	wantAll(t, n.getMany(2, "/api/"), 2, http.StatusOK)
+	wantAll(t, n.getMany(2, "/api/"), 2)
 
 	before := time.Now().In(zone)
 	wait := time.Duration(n.get("/api/").wantDeferral(t, "rate", "not-sent")) * time.Second

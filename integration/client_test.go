@@ -135,10 +135,10 @@ func (a answer) wantDeferral(tb testing.TB, reason, outcome string) int {
 	return seconds
 }
 
-// wantAll fails the test unless the next count answers have the status.
-func wantAll(tb testing.TB, answers <-chan answer, count, status int) {
+// wantAll fails the test unless the next count answers are 200.
+func wantAll(tb testing.TB, answers <-chan answer, count int) {
 	tb.Helper()
 	for range count {
-		receive(tb, answers).want(tb, status)
+		receive(tb, answers).want(tb, http.StatusOK)
 	}
 }

@@ -23,7 +23,7 @@ func TestConcurrencyIsNeverExceeded(t *testing.T) {
 	n.get("/api/", "Outpace-Max-Wait: 300ms").wantDeferral(t, "concurrency", "not-sent")
 	close(release)
 
-	wantAll(t, answers, 60, http.StatusOK)
+	wantAll(t, answers, 60)
 	if peak := wantArrivals(t, v, 60).PeakOpen(); peak != 5 {
 		t.Errorf("the vendor had %d calls open at once, want 5", peak)
 	}

@@ -78,6 +78,9 @@ func TestCaddyfileMistakesAreRefusedWithPlaceAndCause(t *testing.T) {
 		{"Redis URL without a scheme", "redis localhost:6379 # here\n" + vendor, "outpace", "redis://"},
 		{"share without nodes", block("redis redis://localhost", "on_failure share # here") + vendor, "outpace", "number of nodes"},
 		{"prefix with a hash tag", block("redis redis://localhost", "prefix a{b} # here") + vendor, "outpace", "prefix"},
+		{"zero attempts for jobs", block(vendor, block("jobs", "attempts 0 # here")), "outpace", "attempts"},
+		{"load in words", block(vendor, block("background", "max_load high # here")), "outpace", "high"},
+		{"unknown load period", block(vendor, block("background", "max_load auto 2m # here")), "outpace", "2m"},
 		{"unknown vendor", vendor, "outpace strype # here", "strype"},
 	} {
 		t.Run(tc.name, func(t *testing.T) {

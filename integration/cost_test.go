@@ -39,7 +39,7 @@ func TestModelsStayWithinRequestsAndTokens(t *testing.T) {
 		}
 		go func() { answers <- n.call(http.MethodPost, "/api/chat", body, asJSON) }()
 	}
-	wantAll(t, answers, calls, http.StatusOK)
+	wantAll(t, answers, calls)
 
 	got := wantArrivals(t, v, calls)
 	for i, first := range got {

@@ -32,3 +32,19 @@ func TestAFullDiskDefersCallsUntilThereIsRoom(t *testing.T) {
 	wantRoom(t, n, 3)
 	wantArrivals(t, v, 5)
 }
+
+func TestAFullDiskRefusesJobsAndHarmsNone(t *testing.T) {
+	t.Parallel()
+	release := make(chan struct{})
+	n, v := startPair(t, streamUntil(release), "jobs", "concurrency 1")
+	running := n.awaitJob(n.submit(http.MethodPost, "/api/", ""), "running")
+	waiting := n.submit(http.MethodPost, "/api/", "")
+	n.limitFiles(10)
+	n.call(http.MethodPost, "/api/", "", async).wantDeferral(t, "store-down", "not-sent")
+	close(release)
+	eventually(t, "the answer", func() bool { return len(v.Arrivals()) == 1 && v.Open() == 0 })
+	n.limitFiles(unix.RLIM_INFINITY)
+	n.awaitJob(running, "succeeded")
+	n.awaitJob(waiting, "succeeded")
+	wantArrivals(t, v, 2)
+}

@@ -11,9 +11,11 @@ import (
 var layers = [][]string{
 	{"cmd/outpace"},
 	{"caddymodule"},
+	{"internal/command"},
+	{"internal/admin"},
 	{"internal/proxy", "internal/diskstore", "internal/redisstore"},
-	{"internal/gate", "internal/shared"},
-	{"internal/ledger/ledgertest"},
+	{"internal/ledger/ledgertest", "internal/jobs/jobstest"},
+	{"internal/gate", "internal/shared", "internal/jobs"},
 	{"internal/ledger"},
 	{"internal/dialect"},
 	{"internal/limit", "internal/queue", "internal/retry"},

@@ -52,7 +52,7 @@ func TestTenantWithAFullQueueDoesNotDelayAnother(t *testing.T) {
 	second := n.getMany(1, "/api/second", accountB)
 	receive(t, crowd).wantDeferral(t, "queue-full", "not-sent")
 	close(releaseB)
-	wantAll(t, second, 1, http.StatusOK)
+	wantAll(t, second, 1)
 	wantArrivals(t, v, 3)
 }
 

@@ -22,7 +22,7 @@ func wantRoom(t *testing.T, n *node, count int, headers ...string) {
 func wantRoomAt(t *testing.T, n *node, path string, count int, headers ...string) {
 	t.Helper()
 	headers = append([]string{noWait}, headers...)
-	wantAll(t, n.getMany(count, path, headers...), count, http.StatusOK)
+	wantAll(t, n.getMany(count, path, headers...), count)
 	n.get(path, headers...).wantDeferral(t, "rate", "not-sent")
 }
 
@@ -58,7 +58,7 @@ func TestReloadKeepsHeldSlotsAndWaitingCalls(t *testing.T) {
 	n.get("/api/", "Outpace-Max-Wait: 200ms").wantDeferral(t, "concurrency", "not-sent")
 
 	close(release)
-	wantAll(t, waiting, 3, http.StatusOK)
+	wantAll(t, waiting, 3)
 	if _, err := io.ReadAll(holder.Body); err != nil {
 		t.Errorf("the reload broke a stream: %v", err)
 	}
@@ -75,7 +75,7 @@ func TestReloadGivesWaitingCallsTheirNewKey(t *testing.T) {
 
 	// The holder has no account, so its slot is no longer in their way.
 	n.reload(vendorBlock("api", v, byAccount, "concurrency 1", "rate 4/h", "max_wait 2m"))
-	wantAll(t, waiting, 3, http.StatusOK)
+	wantAll(t, waiting, 3)
 	wantRoom(t, n, 1, accountA)
 	n.get("/api/", noWait).wantDeferral(t, "concurrency", "not-sent")
 }
@@ -89,7 +89,7 @@ func TestReloadGivesWaitingCallsTheirNewCost(t *testing.T) {
 
 	n.reload(vendorBlock("api", v, "rate 10/h", "cost {header.X-Units} 1", "concurrency 5", "max_wait 2m"))
 	close(release)
-	wantAll(t, waiting, 2, http.StatusOK)
+	wantAll(t, waiting, 2)
 	wantRoom(t, n, 3)
 }
 
@@ -158,7 +158,7 @@ func TestFailedReloadChangesNothing(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			n, v := startPair(t, nil, "rate 5/h")
-			wantAll(t, n.getMany(3, "/api/"), 3, http.StatusOK)
+			wantAll(t, n.getMany(3, "/api/"), 3)
 			// Caddy starts its apps in random order, so Outpace's may or may not have started.
 			for _, options := range []string{"rate 100/h", "rate 1/h", "rate 100/s", "", "rate 9/s burst 9"} {
 				if n.tryReload(n.caddyfile(vendorBlock("api", v, options), "outpace")+site) == nil {

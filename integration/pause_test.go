@@ -19,8 +19,8 @@ func TestThrottleSilencesEveryCallerOfACredential(t *testing.T) {
 	n.call(http.MethodPost, "/api/", "", firstToken).want(t, http.StatusTooManyRequests, "Retry-After: 3", "Outpace-Reason: ")
 	billing := n.getMany(5, "/api/", firstToken, "Outpace-Caller: billing")
 	search := n.getMany(5, "/api/", firstToken, "Outpace-Caller: search")
-	wantAll(t, billing, 5, http.StatusOK)
-	wantAll(t, search, 5, http.StatusOK)
+	wantAll(t, billing, 5)
+	wantAll(t, search, 5)
 
 	got := wantArrivals(t, v, 11)
 	if silence := got[1].Time.Sub(got[0].Time); silence < 3*time.Second {

@@ -48,8 +48,8 @@ func TestWhoGoesAheadOfAFlood(t *testing.T) {
 			receive(t, flood).wantDeferral(t, "queue-full", "not-sent")
 
 			close(release)
-			wantAll(t, late, 1, http.StatusOK)
-			wantAll(t, flood, 5, http.StatusOK)
+			wantAll(t, late, 1)
+			wantAll(t, flood, 5)
 			if ahead := slices.IndexFunc(v.Arrivals()[1:], func(a testvendor.Arrival) bool { return a.URI == "/late" }); ahead > 2 {
 				t.Errorf("%d of the flood went first, want at most 2", ahead)
 			}
@@ -93,7 +93,7 @@ func TestBackgroundFillsOnlyItsShareOfTheSlots(t *testing.T) {
 func TestSmallShareStillLetsBackgroundCallsGo(t *testing.T) {
 	t.Parallel()
 	n, _ := startPair(t, nil, "rate 50/s burst 1", "concurrency 1", "max_wait 40s", block("background", "share 50%"))
-	wantAll(t, n.getMany(3, "/api/", inBackground), 3, http.StatusOK)
+	wantAll(t, n.getMany(3, "/api/", inBackground), 3)
 }
 
 // work has workers call one after another until the returned function stops them.

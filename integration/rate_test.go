@@ -70,13 +70,13 @@ func TestCallsToAnIdleQuotaGoAtOnce(t *testing.T) {
 	answers := n.getMany(40, "/api/", "Outpace-Max-Wait: 0")
 	eventually(t, "40 open calls", func() bool { return v.Open() == 40 })
 	close(release)
-	wantAll(t, answers, 40, http.StatusOK)
+	wantAll(t, answers, 40)
 }
 
 func TestSeveralRatesApplyTogether(t *testing.T) {
 	t.Parallel()
 	n, v := startPair(t, nil, "rate 2/500ms", "rate 6/h", "margin response", "max_wait 40s")
-	wantAll(t, n.getMany(6, "/api/"), 6, http.StatusOK)
+	wantAll(t, n.getMany(6, "/api/"), 6)
 	n.get("/api/").wantDeferral(t, "rate", "not-sent")
 	if most := wantArrivals(t, v, 6).MostIn(500 * time.Millisecond); most > 2 {
 		t.Errorf("the vendor saw %d calls in half a second, want at most 2", most)
@@ -86,7 +86,7 @@ func TestSeveralRatesApplyTogether(t *testing.T) {
 func TestBucketAllowsItsBurstAndNoMore(t *testing.T) {
 	t.Parallel()
 	n, v := startPair(t, nil, "rate 1/h burst 5")
-	wantAll(t, n.getMany(5, "/api/", "Outpace-Max-Wait: 0"), 5, http.StatusOK)
+	wantAll(t, n.getMany(5, "/api/", "Outpace-Max-Wait: 0"), 5)
 	n.get("/api/").wantDeferral(t, "rate", "not-sent")
 	wantArrivals(t, v, 5)
 }
@@ -94,7 +94,7 @@ func TestBucketAllowsItsBurstAndNoMore(t *testing.T) {
 func TestBucketOfOneKeepsAnEvenPace(t *testing.T) {
 	t.Parallel()
 	n, v := startPair(t, nil, "rate 10/s burst 1", "margin response", "max_wait 40s")
-	wantAll(t, n.getMany(10, "/api/"), 10, http.StatusOK)
+	wantAll(t, n.getMany(10, "/api/"), 10)
 	if most := wantArrivals(t, v, 10).MostIn(100 * time.Millisecond); most > 1 {
 		t.Errorf("the vendor saw %d calls in 100 ms, want 1", most)
 	}
@@ -120,7 +120,7 @@ func TestRetryAfterSpreadsABacklog(t *testing.T) {
 	t.Parallel()
 	n, v := startPair(t, nil, "rate 5/2m")
 	start := time.Now()
-	wantAll(t, n.getMany(5, "/api/"), 5, http.StatusOK)
+	wantAll(t, n.getMany(5, "/api/"), 5)
 	var waits []int
 	for range 20 {
 		waits = append(waits, n.get("/api/").wantDeferral(t, "rate", "not-sent"))

@@ -122,7 +122,7 @@ func TestAPauseOutlivesAKillAndHoldsNoCredential(t *testing.T) {
 func TestAStopKeepsSpentQuota(t *testing.T) {
 	t.Parallel()
 	n, _ := startPair(t, nil, "rate 5/h")
-	wantAll(t, n.getMany(3, "/api/"), 3, http.StatusOK)
+	wantAll(t, n.getMany(3, "/api/"), 3)
 	n.terminate()
 	n.wait()
 	n.start()
@@ -132,7 +132,7 @@ func TestAStopKeepsSpentQuota(t *testing.T) {
 func TestOnlyATornTailIsForgiven(t *testing.T) {
 	t.Parallel()
 	n, _ := startPair(t, nil, "rate 5/h")
-	wantAll(t, n.getMany(3, "/api/"), 3, http.StatusOK)
+	wantAll(t, n.getMany(3, "/api/"), 3)
 	n.kill()
 	path := n.stateFile("api.journal")
 	good, newer := readFile(t, path), `{"format":2}`

@@ -1,38 +1,30 @@
-package caddymodule
+package command
 
 import (
 	"fmt"
 	"io"
 	"strings"
-	"text/tabwriter"
 
-	caddycmd "github.com/caddyserver/caddy/v2/cmd"
 	"github.com/spf13/cobra"
 
 	"github.com/outpace-proxy/outpace/internal/dialect"
 )
 
-func init() {
-	caddycmd.RegisterCommand(caddycmd.Command{
-		Name:  "presets",
-		Usage: "[<name>]",
-		Short: "Lists the vendor presets, or prints one",
-		Long: `Lists the presets that a vendor block can name. Given a name, it prints that
-preset's lines, which can be pasted into a vendor block and changed there.`,
-		CobraFunc: func(cmd *cobra.Command) {
-			cmd.Args = cobra.MaximumNArgs(1)
-			cmd.RunE = func(cmd *cobra.Command, args []string) error {
-				if len(args) == 0 {
-					return listPresets(cmd.OutOrStdout())
-				}
-				return printPreset(cmd.OutOrStdout(), args[0])
-			}
-		},
-	})
+// Presets sets up the command that prints presets.
+func Presets(cmd *cobra.Command) {
+	cmd.Long = `Lists the presets that a vendor block can name. Given a name, it prints that
+preset's lines, which can be pasted into a vendor block and changed there.`
+	cmd.Args = cobra.MaximumNArgs(1)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			return listPresets(cmd.OutOrStdout())
+		}
+		return printPreset(cmd.OutOrStdout(), args[0])
+	}
 }
 
 func listPresets(out io.Writer) error {
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	table := newTable(out)
 	for _, name := range dialect.Presets() {
 		text, err := dialect.Preset(name)
 		if err != nil {

@@ -18,7 +18,9 @@ func (g *Gate) Paused(c *call.Call, wait time.Duration) *call.Refusal {
 // own calls that were told to come back before it.
 func (g *Gate) deferral(c *call.Call, b *ledger.Block) *call.Refusal {
 	wait := jitter(b.Wait)
-	if b.Rate != nil {
+	if c.Job {
+		wait = b.Wait
+	} else if b.Rate != nil {
 		if spread, ok := g.backlog.add(time.Now(), c, b); ok {
 			wait = spread
 		}
@@ -52,6 +54,8 @@ func explain(b *ledger.Block) string {
 		return "is failing, so its breaker is open"
 	case call.Overloaded:
 		return "has as many keys in use as max_keys allows"
+	case call.HostLoad:
+		return "takes no background calls while the proxy's host is busy"
 	case call.StoreDown:
 		return "cannot be called while the store that counts its quota is unavailable"
 	default:

@@ -31,6 +31,7 @@ type Policy struct {
 	Rules   ledger.Rules
 	Queue   int            // calls that may wait at once
 	Breaker *BreakerPolicy // nil for none
+	MaxLoad *LoadPolicy    // nil for none
 	Shape   string         // that calls must have
 	Log     *zap.Logger
 }
@@ -44,6 +45,7 @@ type Gate struct {
 	breakers breakers
 	levels   levels
 	backlog  backlog
+	load     hostLoad
 	stopping chan struct{}
 	stop     sync.Once
 	crowd    atomic.Int64 // len(waiters), for those who would rather not lock
@@ -84,6 +86,7 @@ func (g *Gate) Salt() call.Salt { return g.ledger.Salt() }
 func (g *Gate) Stop() {
 	g.stop.Do(func() { close(g.stopping) })
 	g.breakers.stop()
+	g.load.stop()
 }
 
 // Stopping is closed by Stop.
@@ -127,6 +130,9 @@ func (g *Gate) try(ctx context.Context, c *call.Call, deadline time.Time) (*Pass
 	p := g.policy.Load()
 	if err := g.hopeless(ctx, p, c); err != nil {
 		return nil, nil, err
+	}
+	if c.Priority == call.Background && p.MaxLoad != nil && g.tooBusy() {
+		return nil, &ledger.Block{On: call.Resource{Kind: call.OfLoad}, Reason: call.HostLoad}, nil
 	}
 	permit, block := g.breakers.allow(p, c.Host)
 	if block != nil {
@@ -179,6 +185,18 @@ func (g *Gate) hopeless(ctx context.Context, p *Policy, c *call.Call) error {
 	if c.Shape != p.Shape {
 		return ErrStale
 	}
+	return g.tooCostly(p, c)
+}
+
+// Check returns a refusal for a call that can never fit its limits.
+func (g *Gate) Check(c *call.Call) error {
+	if p := g.policy.Load(); c.Shape == p.Shape {
+		return g.tooCostly(p, c)
+	}
+	return nil
+}
+
+func (g *Gate) tooCostly(p *Policy, c *call.Call) error {
 	for _, charge := range c.Charges {
 		l := p.Rules.Limits[charge.Limit]
 		for i := range l.Rates {

@@ -80,7 +80,7 @@ func (g *Gate) enqueue(c *call.Call, line call.Resource, deadline time.Time) *wa
 func (g *Gate) admit(w *waiter) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if w.shed {
+	if w.shed || w.call.Job {
 		return
 	}
 	w.admitted = true

@@ -21,6 +21,7 @@ type exchange struct {
 	vendor *Vendor
 	config *Config
 	route  Route
+	job    bool
 
 	target      target
 	description *Description
@@ -56,7 +57,10 @@ func (x *exchange) prepare() (err error) {
 		x.Out.ContentLength = int64(len(x.body.data))
 	}
 
-	d := &Description{Call: call.Call{Priority: call.Normal, Shape: x.config.Policy.Shape}}
+	d := &Description{Call: call.Call{Priority: call.Normal, Shape: x.config.Policy.Shape, Job: x.job}}
+	if x.job {
+		d.Priority = call.Background
+	}
 	if x.description != nil {
 		d.Seq = x.description.Seq
 	}

@@ -18,6 +18,7 @@ import (
 
 	"github.com/outpace-proxy/outpace/internal/call"
 	"github.com/outpace-proxy/outpace/internal/gate"
+	"github.com/outpace-proxy/outpace/internal/jobs"
 	"github.com/outpace-proxy/outpace/internal/ledger"
 	"github.com/outpace-proxy/outpace/internal/retry"
 )
@@ -77,7 +78,9 @@ func (f *fixture) Describe(r *Request, d *Description) error {
 	return nil
 }
 
-func (*fixture) EditAnswer(*Request, http.Header) {}
+func (*fixture) EditAnswer(*Request, http.Header)                       {}
+func (*fixture) Capture(*http.Request, *jobs.Request)                   {}
+func (*fixture) Revive(in *http.Request, _ *jobs.Request) *http.Request { return in }
 
 func (f *fixture) RoundTrip(r *http.Request) (*http.Response, error) {
 	reply := f.replies[0]

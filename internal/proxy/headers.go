@@ -88,7 +88,7 @@ func ParseWait(text string) (time.Duration, error) {
 // maxName bounds the names that callers choose.
 const maxName = 128
 
-// ParseName reads the name of a caller.
+// ParseName reads the name of a caller or a batch.
 func ParseName(text string) (string, error) {
 	if len(text) > maxName {
 		return "", errors.New("must be at most " + strconv.Itoa(maxName) + " bytes")

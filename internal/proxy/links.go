@@ -54,8 +54,12 @@ func (x *exchange) atProxy(reference string) string {
 	return Origin(x.In) + prefix + rest + tail.String()
 }
 
-// Origin is the scheme and host by which a caller reached the proxy.
+// Origin is the scheme and host by which a caller reached the proxy. It is
+// empty for a job that came through the admin API.
 func Origin(r *http.Request) string {
+	if r.Host == "" {
+		return ""
+	}
 	if r.TLS != nil {
 		return "https://" + r.Host
 	}

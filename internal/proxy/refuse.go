@@ -53,17 +53,27 @@ var statuses = map[call.Reason]int{
 	call.ConnectionLost: http.StatusBadGateway,
 	call.Timeout:        http.StatusGatewayTimeout,
 	call.UnknownVendor:  http.StatusNotFound,
+	call.NotFound:       http.StatusNotFound,
+	call.Conflict:       http.StatusConflict,
 	call.TooLarge:       http.StatusRequestEntityTooLarge,
+}
+
+// Status is the status with which a refusal is answered.
+func Status(r *call.Refusal, deferStatus int) int {
+	if r.Deferred() {
+		return deferStatus
+	}
+	return cmp.Or(statuses[r.Reason], http.StatusBadRequest)
 }
 
 func writeRefusal(w http.ResponseWriter, vendor string, r *call.Refusal, deferStatus int) {
 	h := w.Header()
 	body := errorBody{Vendor: vendor, RetryAfter: int64(r.RetryAfter / time.Second), Message: r.Error()}
 	body.Error.Code, body.Error.Message = "outpace_"+string(r.Reason), body.Message
-	status := cmp.Or(statuses[r.Reason], http.StatusBadRequest)
+	status := Status(r, deferStatus)
 	switch {
 	case r.Deferred():
-		status, body.Error.Type = deferStatus, "rate_limit_error"
+		body.Error.Type = "rate_limit_error"
 		h.Set("Retry-After", strconv.FormatInt(body.RetryAfter, 10))
 		if r.RetryAfter > sdkPatience {
 			forbidRetry(h)

@@ -17,17 +17,18 @@ import (
 // http.ErrAbortHandler, which is how a handler breaks the caller's too.
 func (v *Vendor) Serve(w http.ResponseWriter, r *http.Request, route Route) {
 	x := &exchange{Request: Request{In: r}, vendor: v, config: v.config.Load(), route: route}
-	ctx := r.Context()
-	if total := x.config.Timeouts.Total; total > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, total, errTotalTimeout)
-		defer cancel()
-	}
+	x.job = x.config.Jobs != nil && takeRespondAsync(r.Header)
+	ctx, cancel := x.withinTotal(r.Context())
+	defer cancel()
 	defer x.body.close()
 
 	var ans *answer
 	err := x.receive(w)
-	if err == nil {
+	if err == nil && x.job {
+		if err = x.submit(ctx, w); err == nil {
+			return
+		}
+	} else if err == nil {
 		ans, err = x.run(ctx)
 	}
 	if ans != nil {
@@ -39,6 +40,13 @@ func (v *Vendor) Serve(w http.ResponseWriter, r *http.Request, route Route) {
 		// The caller has left, or has half closed its connection and must not see a 200.
 		panic(http.ErrAbortHandler)
 	}
+}
+
+func (x *exchange) withinTotal(ctx context.Context) (context.Context, context.CancelFunc) {
+	if total := x.config.Timeouts.Total; total > 0 {
+		return context.WithTimeoutCause(ctx, total, errTotalTimeout)
+	}
+	return ctx, func() {}
 }
 
 // receive reads the call: its wait budget, its body and its description.
@@ -61,28 +69,14 @@ func (x *exchange) stamp(h http.Header) {
 
 // relay passes the vendor's answer on.
 func (x *exchange) relay(w http.ResponseWriter, ans *answer) {
-	x.rewriteLinks(ans.Header)
-	x.config.Script.EditAnswer(&x.Request, ans.Header)
-	x.stamp(ans.Header)
+	x.editAnswer(ans.Header)
 	h := w.Header()
 	delete(h, "Server")
 	if ans.StatusCode == http.StatusSwitchingProtocols {
 		x.tunnel(w, ans)
 		return
 	}
-	for name, values := range ans.Header {
-		// Alt-Svc would invite the caller to the vendor's own address.
-		if hopByHop(ans.Header, name) || name == "Alt-Svc" {
-			continue
-		}
-		if set := h[name]; set != nil {
-			values = append(set, values...)
-		}
-		h[name] = values
-	}
-	if h["Content-Type"] == nil {
-		h["Content-Type"] = nil // or Go would guess one
-	}
+	copyHeader(h, ans.Header)
 	for name := range ans.Trailer {
 		h.Add("Trailer", name)
 	}
@@ -92,6 +86,29 @@ func (x *exchange) relay(w http.ResponseWriter, ans *answer) {
 	}
 	for name, values := range ans.Trailer {
 		h[http.TrailerPrefix+name] = values
+	}
+}
+
+func (x *exchange) editAnswer(h http.Header) {
+	x.rewriteLinks(h)
+	x.config.Script.EditAnswer(&x.Request, h)
+	x.stamp(h)
+}
+
+// copyHeader adds the vendor's headers to those for the caller.
+func copyHeader(h, from http.Header) {
+	for name, values := range from {
+		// Alt-Svc would invite the caller to the vendor's own address.
+		if hopByHop(from, name) || name == "Alt-Svc" {
+			continue
+		}
+		if set := h[name]; set != nil {
+			values = append(set, values...)
+		}
+		h[name] = values
+	}
+	if h["Content-Type"] == nil {
+		h["Content-Type"] = nil // or Go would guess one
 	}
 }
 

@@ -39,8 +39,9 @@ func ParseBase(text string) (Base, error) {
 	return Base{u.Scheme, strings.ToLower(u.Host), strings.TrimRight(u.EscapedPath(), "/")}, nil
 }
 
-// Route is a request's path, divided. Both parts are as the caller escaped them.
+// Route is a request's path, divided. The parts are as the caller escaped them.
 type Route struct {
+	Root   string // leads to the proxy's own routes
 	Prefix string // leads to the vendor at this proxy
 	Rest   string // is for the vendor
 }

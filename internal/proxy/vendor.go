@@ -11,6 +11,7 @@ import (
 	"github.com/outpace-proxy/outpace/internal/call"
 	"github.com/outpace-proxy/outpace/internal/dialect"
 	"github.com/outpace-proxy/outpace/internal/gate"
+	"github.com/outpace-proxy/outpace/internal/jobs"
 	"github.com/outpace-proxy/outpace/internal/retry"
 )
 
@@ -31,7 +32,8 @@ type Config struct {
 	Timeouts    Timeouts
 	Retry       retry.Policy
 	Dialect     dialect.Dialect
-	Learn       bool // from reported quota
+	Learn       bool         // from reported quota
+	Jobs        *jobs.Policy // nil if the vendor has none
 }
 
 // Timeouts are a vendor's timeouts block. Zero is no timeout.
@@ -47,6 +49,10 @@ type Script interface {
 	Describe(r *Request, d *Description) error
 	// EditAnswer edits the headers of the vendor's answer.
 	EditAnswer(r *Request, header http.Header)
+	// Capture notes in job what the server knows of in, and could not work out again.
+	Capture(in *http.Request, job *jobs.Request)
+	// Revive returns in as the server would have passed it on, with what was captured.
+	Revive(in *http.Request, job *jobs.Request) *http.Request
 }
 
 // Request is a call as a Script sees it.
@@ -65,6 +71,7 @@ type Request struct {
 type Description struct {
 	call.Call
 	Asked      *call.Priority // by Outpace-Priority
+	Named      bool           // Caller is a name, and not an address
 	Idempotent bool
 	Settles    []Settle
 }
@@ -76,6 +83,7 @@ type Vendor struct {
 	buffers *Buffers
 	retries retry.Budget
 
+	runner    atomic.Pointer[jobs.Runner]
 	config    atomic.Pointer[Config]
 	reloading sync.RWMutex // held while config and the gate's policy disagree
 }
@@ -92,6 +100,9 @@ func (v *Vendor) Configure(c *Config) {
 	v.gate.Configure(c.Policy)
 	v.config.Store(c)
 }
+
+// HandJobsTo comes before any config that has jobs.
+func (v *Vendor) HandJobsTo(r *jobs.Runner) { v.runner.Store(r) }
 
 // settledConfig is the config that the gate's policy belongs to.
 func (v *Vendor) settledConfig() *Config {

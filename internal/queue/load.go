@@ -47,6 +47,9 @@ func heavier(a, b *lane) bool {
 
 // change notes that c has joined (+1) or left (-1) its lane l.
 func (d *load) change(l *lane, c *call.Call, by int) {
+	if c.Job {
+		return
+	}
 	id := shareID{c.Priority, c.Caller}
 	s := d.shares[id]
 	if s == nil {

@@ -2,7 +2,6 @@ package queue
 
 import (
 	"cmp"
-	"encoding/binary"
 	"slices"
 
 	"github.com/outpace-proxy/outpace/internal/call"
@@ -43,14 +42,6 @@ func (l *lane) count(c *call.Call, sign int64) {
 	}
 }
 
-func laneID(c *call.Call) string {
-	id := []byte{byte(c.Priority), byte(len(c.Charges))}
-	for r := range c.Resources() {
-		id = binary.BigEndian.AppendUint64(id, uint64(r.Key))
-	}
-	return string(append(id, c.Caller...))
-}
-
 // New returns an empty queue.
 func New() *Queue {
 	return &Queue{
@@ -76,7 +67,7 @@ func (q *Queue) nextLine(c *call.Call, passed []call.Resource) (call.Resource, b
 // Add puts c in its lane, and returns the line in which that stands: the line
 // for r, if the lane is new.
 func (q *Queue) Add(c *call.Call, r call.Resource) call.Resource {
-	id := laneID(c)
+	id := c.Lane()
 	l := q.lanes[id]
 	if l == nil {
 		l = &lane{id: id, sums: make([]int64, len(c.Charges)), dueIn: strides[c.Priority]}

@@ -1,0 +1,35 @@
+package caddymodule
+
+import (
+	"errors"
+	"net/http"
+
+	"github.com/caddyserver/caddy/v2"
+
+	"github.com/outpace-proxy/outpace/internal/admin"
+)
+
+func init() {
+	caddy.RegisterModule(adminRoutes{})
+}
+
+// adminRoutes looks the app up for each request. After a failed reload, Caddy
+// leaves admin modules with the failed config's context.
+type adminRoutes struct{}
+
+func (adminRoutes) CaddyModule() caddy.ModuleInfo {
+	return caddy.ModuleInfo{ID: "admin.api.outpace", New: func() caddy.Module { return new(adminRoutes) }}
+}
+
+func (adminRoutes) Routes() []caddy.AdminRoute {
+	return []caddy.AdminRoute{{Pattern: "/outpace/", Handler: caddy.AdminHandlerFunc(func(w http.ResponseWriter, r *http.Request) error {
+		a := thisNode.current()
+		if a == nil {
+			return caddy.APIError{HTTPStatus: http.StatusServiceUnavailable, Err: errors.New("the server is stopping, or its config has no outpace block")}
+		}
+		admin.Node{Vendors: a.vendors, Jobs: a.runner}.ServeHTTP(w, r)
+		return nil
+	})}}
+}
+
+var _ caddy.AdminRouter = adminRoutes{}

@@ -1,0 +1,33 @@
+package caddymodule
+
+import (
+	"io"
+	"net/http"
+
+	caddycmd "github.com/caddyserver/caddy/v2/cmd"
+	"github.com/spf13/cobra"
+
+	"github.com/outpace-proxy/outpace/internal/command"
+)
+
+func init() {
+	caddycmd.RegisterCommand(caddycmd.Command{Name: "presets", Usage: "[<name>]", Short: "Lists the vendor presets, or prints one", CobraFunc: command.Presets})
+	caddycmd.RegisterCommand(caddycmd.Command{Name: "jobs", Short: "Submits, lists, cancels and watches jobs", CobraFunc: withAdmin(command.Jobs)})
+}
+
+// withAdmin gives a command the flags by which Caddy's own find the admin API.
+func withAdmin(setUp func(*cobra.Command, command.API)) func(*cobra.Command) {
+	return func(cmd *cobra.Command) {
+		flags := cmd.PersistentFlags()
+		address := flags.String("address", "", "The address of the admin API, if it is not the default")
+		config := flags.StringP("config", "c", "", "A config file that gives the address of the admin API")
+		adapter := flags.StringP("adapter", "a", "", "The adapter for that file")
+		setUp(cmd, func(method, path string, body io.Reader) (_ *http.Response, err error) {
+			if *address, err = caddycmd.DetermineAdminAPIAddress(*address, nil, *config, *adapter); err != nil {
+				return nil, err
+			}
+			// Each request has a transport of its own, which would keep its connection.
+			return caddycmd.AdminAPIRequest(*address, method, path, http.Header{"Connection": {"close"}}, body)
+		})
+	}
+}

@@ -1,0 +1,39 @@
+package caddymodule
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/shirou/gopsutil/v4/load"
+
+	"github.com/outpace-proxy/outpace/internal/gate"
+)
+
+// loadPolicy returns nil for a block without max_load.
+func (b *backgroundConfig) loadPolicy() (*gate.LoadPolicy, error) {
+	if b.MaxLoad == "" {
+		return nil, require(b.LoadPeriod == "", "is needed for load_period")
+	}
+	most, err := strconv.ParseFloat(b.MaxLoad, 64)
+	if strings.EqualFold(b.MaxLoad, "auto") {
+		most = 2 * float64(runtime.NumCPU())
+	} else if err != nil || !(most > 0) || math.IsInf(most, 0) {
+		return nil, fmt.Errorf("must be auto or a number above zero, not %q", b.MaxLoad)
+	}
+	period := slices.Index([]string{"1m", "5m", "15m"}, strings.ToLower(cmp.Or(b.LoadPeriod, "1m")))
+	if period < 0 {
+		return nil, fmt.Errorf("the period must be 1m, 5m or 15m, not %q", b.LoadPeriod)
+	}
+	return &gate.LoadPolicy{Max: most, Average: func() (float64, error) {
+		a, err := load.Avg()
+		if err != nil {
+			return 0, err
+		}
+		return [...]float64{a.Load1, a.Load5, a.Load15}[period], nil
+	}}, nil
+}

@@ -1,0 +1,156 @@
+package admin
+
+import (
+	"encoding/json"
+	"errors"
+	"net/http"
+	"strings"
+	"sync"
+
+	"golang.org/x/net/http/httpguts"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/outpace-proxy/outpace/internal/call"
+	"github.com/outpace-proxy/outpace/internal/jobs"
+)
+
+// The bounds of one request.
+const (
+	MaxCalls          = 500
+	maxSubmissionSize = 256 << 20
+)
+
+// Submission is calls that are to become jobs.
+type Submission struct {
+	Vendor string `json:"vendor"`
+	Calls  []Call `json:"calls"`
+	// Check asks only whether they would be accepted.
+	Check bool `json:"check,omitempty"`
+}
+
+// Call is one call as an app would make it, Outpace's own headers included.
+type Call struct {
+	Method  string            `json:"method"`
+	Path    string            `json:"path"` // below the vendor's URL, with the query
+	Headers map[string]string `json:"headers,omitempty"`
+	Body    string            `json:"body,omitempty"`
+}
+
+// Receipt is what became of one Call.
+type Receipt struct {
+	Job   *jobs.Summary `json:"job,omitempty"`
+	New   bool          `json:"new"` // or else Job had the key already
+	Error string        `json:"error,omitempty"`
+}
+
+func withJobs[T any](n Node, route func(*http.Request) (T, error)) http.HandlerFunc {
+	return answer(func(r *http.Request) (none T, _ error) {
+		if n.Jobs == nil {
+			return none, call.Refuse(call.NotFound, "no vendor takes jobs: add jobs to a vendor's block")
+		}
+		return route(r)
+	})
+}
+
+func (n Node) listJobs(r *http.Request) (jobs.Page, error) {
+	return n.Jobs.List(r.Context(), r.FormValue("batch"), r.FormValue("after"))
+}
+
+func (n Node) showJob(r *http.Request) (*jobs.Summary, error) {
+	job, err := n.Jobs.Get(r.Context(), strings.ToLower(r.PathValue("id")))
+	if err != nil {
+		return nil, err
+	}
+	return &job.Summary, nil
+}
+
+func (n Node) cancelJobs(r *http.Request) ([]jobs.Cancellation, error) {
+	var ids []string
+	if err := json.NewDecoder(http.MaxBytesReader(nil, r.Body, 1<<20)).Decode(&ids); err != nil || len(ids) > MaxCalls {
+		return nil, call.Refuse(call.BadRequest, "the body must be a JSON array of up to %d ids", MaxCalls)
+	}
+	all := make([]jobs.Cancellation, len(ids))
+	var cancelling errgroup.Group
+	for i, id := range ids {
+		cancelling.Go(func() error {
+			job, err := n.Jobs.Cancel(r.Context(), strings.ToLower(strings.TrimSpace(id)))
+			if err == nil {
+				all[i] = job.Cancellation()
+			} else if errors.Is(err, jobs.ErrNoJob) {
+				return call.Refuse(call.NotFound, "%q: %v; any others were cancelled", id, err)
+			}
+			return err
+		})
+	}
+	return all, cancelling.Wait()
+}
+
+func (n Node) showBatch(r *http.Request) (*jobs.Batch, error) {
+	return n.Jobs.Batch(r.Context(), r.PathValue("name"))
+}
+
+// submitJobs orders the jobs as listed, and stores them together so that they share commits.
+func (n Node) submitJobs(r *http.Request) ([]Receipt, error) {
+	var s Submission
+	if err := json.NewDecoder(http.MaxBytesReader(nil, r.Body, maxSubmissionSize)).Decode(&s); err != nil || len(s.Calls) > MaxCalls {
+		return nil, call.Refuse(call.BadRequest, "the body must be JSON with a vendor and up to %d calls, in up to 256 MiB", MaxCalls)
+	}
+	vendor, err := n.vendor(s.Vendor)
+	if err != nil {
+		return nil, err
+	}
+	receipts := make([]Receipt, len(s.Calls))
+	var storing sync.WaitGroup
+	for i, c := range s.Calls {
+		var submission *jobs.Submission
+		request, err := c.request(strings.ToLower(s.Vendor), r.RemoteAddr)
+		if err == nil {
+			submission, err = vendor.Draft(r.Context(), request)
+		}
+		if err != nil {
+			receipts[i] = receipt(nil, false, err)
+			continue
+		}
+		storing.Go(func() {
+			if s.Check {
+				earlier, err := submission.Earlier(r.Context())
+				receipts[i] = receipt(earlier, earlier == nil, err)
+			} else {
+				receipts[i] = receipt(submission.Store(r.Context()))
+			}
+		})
+	}
+	storing.Wait()
+	return receipts, nil
+}
+
+func receipt(job *jobs.Job, isNew bool, err error) Receipt {
+	switch {
+	case err != nil:
+		return Receipt{Error: refusalOf(err).Message}
+	case job == nil:
+		return Receipt{New: isNew}
+	}
+	return Receipt{Job: &job.Summary, New: isNew}
+}
+
+// request has no origin, so the links in its answer become paths at the proxy.
+func (c *Call) request(vendor, remote string) (*jobs.Request, error) {
+	if !httpguts.ValidHeaderFieldName(c.Method) { // a method has the same syntax
+		return nil, call.Refuse(call.BadRequest, "%q is not a method", c.Method)
+	}
+	if !strings.HasPrefix(c.Path, "/") || strings.ContainsAny(c.Path, " #") {
+		return nil, call.Refuse(call.BadRequest, "the path must start with a slash, and have spaces and # percent-encoded")
+	}
+	h := make(http.Header)
+	for name, value := range c.Headers {
+		if !httpguts.ValidHeaderFieldName(name) {
+			return nil, call.Refuse(call.BadRequest, "one of the headers has a name that cannot be sent")
+		}
+		h.Set(name, strings.TrimSpace(value))
+	}
+	h.Del("Upgrade")
+	return &jobs.Request{
+		Method: c.Method, Prefix: []byte("/" + vendor), Target: []byte(c.Path), Header: jobs.NewHeader(h), Remote: remote, Body: []byte(c.Body),
+	}, nil
+}

@@ -21,13 +21,16 @@ func (adminRoutes) CaddyModule() caddy.ModuleInfo {
 	return caddy.ModuleInfo{ID: "admin.api.outpace", New: func() caddy.Module { return new(adminRoutes) }}
 }
 
+// Provision keeps the metrics in the admin API after a reload that failed before the app was provisioned.
+func (adminRoutes) Provision(ctx caddy.Context) error { return registerMetrics(ctx) }
+
 func (adminRoutes) Routes() []caddy.AdminRoute {
 	return []caddy.AdminRoute{{Pattern: "/outpace/", Handler: caddy.AdminHandlerFunc(func(w http.ResponseWriter, r *http.Request) error {
-		a := thisNode.current()
-		if a == nil {
+		view := thisNode.inForce.Load()
+		if view == nil {
 			return caddy.APIError{HTTPStatus: http.StatusServiceUnavailable, Err: errors.New("the server is stopping, or its config has no outpace block")}
 		}
-		admin.Node{Vendors: a.vendors, Jobs: a.runner}.ServeHTTP(w, r)
+		admin.Node{Node: view}.ServeHTTP(w, r)
 		return nil
 	})}}
 }

@@ -19,6 +19,7 @@ import (
 
 	"github.com/outpace-proxy/outpace/internal/jobs"
 	"github.com/outpace-proxy/outpace/internal/proxy"
+	"github.com/outpace-proxy/outpace/internal/status"
 )
 
 func init() {
@@ -50,11 +51,10 @@ type app struct {
 	configs map[string]*proxy.Config // by lower-case name
 
 	// Handlers may get requests before Start. They wait for settled, and then
-	// find vendors filled in, unless the config failed to load.
+	// find view filled in, unless the config failed to load.
 	settled chan struct{}
 	settle  sync.Once
-	vendors map[string]*proxy.Vendor
-	runner  *jobs.Runner // nil until some config has had jobs
+	view    *status.Node
 }
 
 func (*app) CaddyModule() caddy.ModuleInfo {
@@ -71,7 +71,7 @@ func (a *app) bufferMemory() int64 { return valueOr(a.BufferMemory, 256<<20) }
 // for reloads that go on to fail.
 func (a *app) Provision(ctx caddy.Context) error {
 	a.ctx, a.log = ctx, ctx.Logger()
-	if err := a.check(); err != nil {
+	if err := errors.Join(registerMetrics(ctx), a.check()); err != nil {
 		return err
 	}
 	var err error

@@ -15,6 +15,9 @@ import (
 func init() {
 	httpcaddyfile.RegisterGlobalOption("outpace", parseGlobalOption)
 	httpcaddyfile.RegisterHandlerDirective("outpace", parseDirective)
+	httpcaddyfile.RegisterHandlerDirective("outpace_status", parseStatusDirective)
+	// Each goes just before reverse_proxy, so the one that is named first runs first.
+	httpcaddyfile.RegisterDirectiveOrder("outpace_status", httpcaddyfile.Before, "reverse_proxy")
 	httpcaddyfile.RegisterDirectiveOrder("outpace", httpcaddyfile.Before, "reverse_proxy")
 }
 
@@ -87,4 +90,10 @@ func parseDirective(h httpcaddyfile.Helper) (caddyhttp.MiddlewareHandler, error)
 	}
 	handler := &handler{Vendor: strings.Join(l.args, "")}
 	return handler, l.place(checkVendor(handler.Vendor, declared.Vendors))
+}
+
+func parseStatusDirective(h httpcaddyfile.Helper) (caddyhttp.MiddlewareHandler, error) {
+	h.Next()
+	l := readLine(h.NextSegment())
+	return new(statusHandler), l.place(require(len(l.args) == 0 && !l.hasBlock, "write outpace_status [<matcher>]"))
 }

@@ -43,6 +43,7 @@ func (p vendorParser) options() options {
 	o := p.limitOptions(&v.limitConfig)
 	maps.Copy(o, options{
 		"limit":        {read: p.limit, repeats: true, hasBlock: true},
+		"mode":         fields("enforce|observe", text(&v.Mode)),
 		"max_keys":     fields("<count>", number(&v.MaxKeys)),
 		"caller":       fields("<placeholder>", text(&v.Caller)),
 		"priority":     p.ruleOption(v.addPriority),

@@ -33,6 +33,8 @@ func (v *vendorConfig) check() error {
 	_, marginErr := v.margin()
 	return errors.Join(
 		v.checkURL(),
+		require(v.Mode == "" || v.observes() || strings.EqualFold(v.Mode, "enforce"), "mode: must be enforce or observe, not %q", v.Mode),
+		require(!v.observes() || v.Jobs == nil, "jobs: cannot be had in mode observe, which would send them all at once"),
 		v.checkLimits(),
 		marginErr,
 		v.checkWait(),
@@ -52,6 +54,8 @@ func (v *vendorConfig) check() error {
 		v.checkPlaceholders(),
 	)
 }
+
+func (v *vendorConfig) observes() bool { return strings.EqualFold(v.Mode, "observe") }
 
 func (v *vendorConfig) checkURL() error {
 	if strings.Contains(v.URL, "{") {

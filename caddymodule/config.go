@@ -15,6 +15,10 @@ type vendorConfig struct {
 	// The vendor's base URL, which may have a path.
 	URL string `json:"url"`
 
+	// "enforce", the default, or "observe": send every call once and at once,
+	// and count what would have been held or refused.
+	Mode string `json:"mode,omitempty"`
+
 	limitConfig
 
 	// Further limits, by name.

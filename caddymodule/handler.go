@@ -10,6 +10,7 @@ import (
 
 	"github.com/outpace-proxy/outpace/internal/call"
 	"github.com/outpace-proxy/outpace/internal/proxy"
+	"github.com/outpace-proxy/outpace/internal/status"
 )
 
 func init() {
@@ -52,30 +53,38 @@ func checkVendor[T any](name string, declared map[string]T) error {
 // ServeHTTP writes every answer itself. Caddy would log an error with the
 // request's URI and headers, which hold secrets.
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request, _ caddyhttp.Handler) error {
-	select {
-	case <-h.app.settled:
-	case <-r.Context().Done():
-		return nil
-	}
-	if h.app.vendors == nil {
-		proxy.Refuse(w, call.Defer(call.ShuttingDown, 0, "the proxy's config failed to load"))
+	view := h.app.await(w, r)
+	if view == nil {
 		return nil
 	}
 	route := routeOf(r)
 	if own := route; own.Shift() == "_outpace" {
-		h.serveOwn(w, r, own)
+		serveOwn(w, r, view, own)
 		return nil
 	}
 	name := h.Vendor
 	if name == "" {
 		name = strings.ToLower(route.Shift())
 	}
-	if v := h.app.vendors[name]; v != nil {
-		v.Serve(w, r, route)
+	if v := view.Vendors[name]; v != nil {
+		v.Serve(w, r, route, logEntry(r, name))
 	} else {
 		proxy.Refuse(w, call.Refuse(call.UnknownVendor, "the path does not start with the name of a vendor"))
 	}
 	return nil
+}
+
+// await returns the app's view once its config has loaded. Otherwise it has dealt with the request.
+func (a *app) await(w http.ResponseWriter, r *http.Request) *status.Node {
+	select {
+	case <-a.settled:
+	case <-r.Context().Done():
+		panic(http.ErrAbortHandler) // as the proxy does for a caller that has left
+	}
+	if a.view == nil {
+		proxy.Refuse(w, call.Defer(call.ShuttingDown, 0, "the proxy's config failed to load"))
+	}
+	return a.view
 }
 
 // routeOf starts with what earlier handlers, such as handle_path, took off the path.
@@ -90,10 +99,10 @@ func routeOf(r *http.Request) proxy.Route {
 }
 
 // serveOwn serves the routes under /_outpace.
-func (h *handler) serveOwn(w http.ResponseWriter, r *http.Request, route proxy.Route) {
+func serveOwn(w http.ResponseWriter, r *http.Request, view *status.Node, route proxy.Route) {
 	switch {
 	case route.Rest != "/ready":
-		proxy.ServeJobs(w, r, h.app.runner, route.Rest)
+		proxy.ServeJobs(w, r, view.Jobs, route.Rest)
 	case caddy.Exiting():
 		proxy.Refuse(w, call.Defer(call.ShuttingDown, 0, "the proxy is shutting down"))
 	default:

@@ -12,6 +12,7 @@ import (
 	"github.com/outpace-proxy/outpace/internal/gate"
 	"github.com/outpace-proxy/outpace/internal/jobs"
 	"github.com/outpace-proxy/outpace/internal/proxy"
+	"github.com/outpace-proxy/outpace/internal/status"
 )
 
 var thisNode node
@@ -25,7 +26,7 @@ var thisNode node
 // stops, and one that fails has changed nothing.
 type node struct {
 	buffers proxy.Buffers
-	inForce atomic.Pointer[app] // active, for those who must not wait for a start or a stop
+	inForce atomic.Pointer[status.Node] // the last active app's view, which needs no lock
 
 	mu        sync.Mutex // guards the fields below
 	place     place
@@ -55,7 +56,7 @@ func (n *node) start(a *app) error {
 			vendors[name].Configure(config) // the old config has no say in it
 		}
 	}
-	a.vendors, a.runner = vendors, n.runner
+	a.view = &status.Node{Vendors: vendors, Jobs: n.runner, StoreUp: n.store.Up}
 	if n.active == nil {
 		n.activate(a)
 	} else {
@@ -115,6 +116,7 @@ func (n *node) closeIfUnused() error {
 	if n.store == nil || n.active != nil || n.pending != nil {
 		return nil
 	}
+	n.inForce.Store(nil)
 	n.stopWork()
 	if n.runner != nil {
 		n.finishJobs()
@@ -143,8 +145,6 @@ func (n *node) stop(a *app) {
 	case n.active:
 		if n.active = nil; n.pending != nil {
 			n.activate(n.pending)
-		} else {
-			n.inForce.Store(nil)
 		}
 	}
 }
@@ -158,11 +158,8 @@ func (n *node) activate(a *app) {
 	if n.grace = a.gracePeriod(); n.runner != nil {
 		n.runner.Configure(a.secret, n.jobVendors(a))
 	}
-	n.inForce.Store(a)
+	n.inForce.Store(a.view)
 }
-
-// current returns the app whose config is in force, or nil.
-func (n *node) current() *app { return n.inForce.Load() }
 
 // drain answers the waiting calls, and lets no more start.
 func (n *node) drain() {

@@ -48,6 +48,7 @@ func (v *vendorConfig) provision(ctx caddy.Context, a *app) (*proxy.Config, erro
 		Timeouts:    v.timeouts(),
 		Retry:       v.Retry.policy(),
 		Dialect:     v.Dialect,
+		Observe:     v.observes(),
 		Learn:       valueOr(v.Learn, true),
 	}
 	if err := require(c.MaxBuffer <= a.bufferMemory(), "max_buffer: is larger than buffer_memory"); err != nil {
@@ -119,10 +120,14 @@ func (v *vendorConfig) maxWait() time.Duration     { return durationOr(v.MaxWait
 func (v *vendorConfig) waitCeiling() time.Duration { return durationOr(v.MaxWaitCeiling, v.maxWait()) }
 
 func (v *vendorConfig) timeouts() proxy.Timeouts {
+	var usual proxy.Timeouts
+	if !v.observes() {
+		usual = proxy.Timeouts{Connect: 5 * time.Second, Response: time.Minute, Idle: time.Minute}
+	}
 	return proxy.Timeouts{
-		Connect:  durationOr(v.Timeouts.Connect, 5*time.Second),
-		Response: durationOr(v.Timeouts.Response, time.Minute),
-		Idle:     durationOr(v.Timeouts.Idle, time.Minute),
+		Connect:  durationOr(v.Timeouts.Connect, usual.Connect),
+		Response: durationOr(v.Timeouts.Response, usual.Response),
+		Idle:     durationOr(v.Timeouts.Idle, usual.Idle),
 		Total:    durationOr(v.Timeouts.Total, 0),
 	}
 }

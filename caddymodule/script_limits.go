@@ -31,7 +31,7 @@ func (v *vendorConfig) limitScripts(ctx caddy.Context) ([]limitScript, error) {
 	}
 	for i := range scripts {
 		l := &scripts[i]
-		l.label = "limit " + l.name
+		l.label = call.LimitLabel(l.name)
 		if err := provisionMatches(ctx, l.Costs); err != nil {
 			return nil, within("cost", err)
 		}

@@ -60,6 +60,7 @@ func (r *redisConfig) share() float64 {
 type store interface {
 	Ledgers(vendors []string) (map[string]ledger.Ledger, error)
 	Jobs() (jobs.Store, error)
+	Up() bool
 	Close() error
 }
 

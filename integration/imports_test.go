@@ -13,12 +13,13 @@ var layers = [][]string{
 	{"caddymodule"},
 	{"internal/command"},
 	{"internal/admin"},
+	{"internal/status"},
 	{"internal/proxy", "internal/diskstore", "internal/redisstore"},
 	{"internal/ledger/ledgertest", "internal/jobs/jobstest"},
 	{"internal/gate", "internal/shared", "internal/jobs"},
 	{"internal/ledger"},
 	{"internal/dialect"},
-	{"internal/limit", "internal/queue", "internal/retry"},
+	{"internal/limit", "internal/queue", "internal/retry", "internal/stats"},
 	{"internal/call", "internal/heap"},
 }
 

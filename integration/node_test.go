@@ -80,9 +80,9 @@ func block(head string, lines ...string) string {
 	return head + " {\n" + strings.Join(lines, "\n") + "\n}\n"
 }
 
-// caddyfile returns a whole config on the node's ports, with one site.
+// caddyfile returns a whole config on the node's ports, with one site, which has the status page too.
 func (n *node) caddyfile(outpaceBlock, site string) string {
-	return fmt.Sprintf("{\nadmin %s\noutpace {\n%s\n}\n}\n%s", n.admin, outpaceBlock, siteBlock(n.addr, site))
+	return fmt.Sprintf("{\nadmin %s\noutpace {\n%s\n}\n}\n%s", n.admin, outpaceBlock, siteBlock(n.addr, site, "outpace_status /status"))
 }
 
 // siteBlock declares a site that listens on addr alone.

@@ -9,15 +9,12 @@ import (
 	"strings"
 
 	"github.com/outpace-proxy/outpace/internal/call"
-	"github.com/outpace-proxy/outpace/internal/jobs"
 	"github.com/outpace-proxy/outpace/internal/proxy"
+	"github.com/outpace-proxy/outpace/internal/status"
 )
 
-// Node is what the config in force has.
-type Node struct {
-	Vendors map[string]*proxy.Vendor
-	Jobs    *jobs.Runner // or nil
-}
+// Node serves the routes.
+type Node struct{ *status.Node }
 
 // Error is the body of an error, as in the rest of the admin API.
 type Error struct {
@@ -27,6 +24,8 @@ type Error struct {
 // ServeHTTP answers a request.
 func (n Node) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	routes := http.NewServeMux()
+	routes.Handle("GET /outpace/vendors", answer(n.listVendors))
+	routes.Handle("POST /outpace/vendors/{name}/{verb}", answer(n.order))
 	routes.Handle("GET /outpace/jobs", withJobs(n, n.listJobs))
 	routes.Handle("POST /outpace/jobs", withJobs(n, n.submitJobs))
 	routes.Handle("GET /outpace/jobs/{id}", withJobs(n, n.showJob))

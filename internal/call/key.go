@@ -42,6 +42,10 @@ func (s Salt) Key(label string, values ...string) Key {
 	return Key(binary.BigEndian.Uint64(sum[:]) | 1)
 }
 
+// LimitLabel is the label of a limit's keys, whose values are those of its key
+// option and then the wildcard's label.
+func LimitLabel(limit string) string { return "limit " + limit }
+
 func appendSized(b []byte, text string) []byte {
 	return append(binary.AppendUvarint(b, uint64(len(text))), text...)
 }

@@ -10,16 +10,17 @@ type Reason string
 
 // Reasons to defer a call.
 const (
-	Rate         Reason = "rate"
-	Concurrency  Reason = "concurrency"
-	QueueFull    Reason = "queue-full"
-	VendorPause  Reason = "vendor-pause"
-	VendorQuota  Reason = "vendor-quota"
-	BreakerOpen  Reason = "breaker-open"
-	HostLoad     Reason = "host-load"
-	Overloaded   Reason = "overloaded"
-	StoreDown    Reason = "store-down"
-	ShuttingDown Reason = "shutting-down"
+	Rate          Reason = "rate"
+	Concurrency   Reason = "concurrency"
+	QueueFull     Reason = "queue-full"
+	VendorPause   Reason = "vendor-pause"
+	VendorQuota   Reason = "vendor-quota"
+	BreakerOpen   Reason = "breaker-open"
+	OperatorPause Reason = "operator-pause"
+	HostLoad      Reason = "host-load"
+	Overloaded    Reason = "overloaded"
+	StoreDown     Reason = "store-down"
+	ShuttingDown  Reason = "shutting-down"
 )
 
 // Reasons for the other errors.

@@ -85,12 +85,12 @@ func printJobs(out io.Writer, all []jobs.Summary) error {
 	table := newTable(out)
 	row(table, "ID", "VENDOR", "KEY", "STATE", "STATUS", "ATTEMPTS", "DURATION", "ERROR")
 	for _, j := range all {
-		row(table, j.ID, j.Vendor, j.Key, string(j.State), status(j), strconv.Itoa(j.Attempts), duration(j), j.LastError)
+		row(table, j.ID, j.Vendor, j.Key, string(j.State), lastStatus(j), strconv.Itoa(j.Attempts), duration(j), j.LastError)
 	}
 	return table.Flush()
 }
 
-func status(j jobs.Summary) string {
+func lastStatus(j jobs.Summary) string {
 	if j.Status == 0 {
 		return ""
 	}
@@ -122,7 +122,7 @@ func showCommand(api API) *cobra.Command {
 		}
 		table := newTable(cmd.OutOrStdout())
 		for _, cells := range [][]string{
-			{"id", j.ID}, {"vendor", j.Vendor}, {"key", j.Key}, {"batch", j.Batch}, {"state", string(j.State)}, {"status", status(j)},
+			{"id", j.ID}, {"vendor", j.Vendor}, {"key", j.Key}, {"batch", j.Batch}, {"state", string(j.State)}, {"status", lastStatus(j)},
 			{"attempts", strconv.Itoa(j.Attempts)}, {"duration", duration(j)}, {"next run", next},
 			{"expires", j.Expires.Format(time.RFC3339)}, {"last error", j.LastError},
 		} {

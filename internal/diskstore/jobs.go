@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"strconv"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"go.etcd.io/bbolt"
@@ -37,11 +36,11 @@ var (
 // share the next. bbolt's own Batch would make each wait for a timer instead.
 type jobStore struct {
 	db      *bbolt.DB
-	log     *zap.Logger
+	health  health
 	changes chan *pending
 	closed  chan struct{}
 	writer  sync.WaitGroup
-	down    atomic.Bool
+	down    bool // only the writer uses it
 }
 
 type pending struct {
@@ -64,7 +63,7 @@ func (s *Store) Jobs() (jobs.Store, error) {
 		return nil, errors.Join(unwritable(err), db.Close())
 	}
 	syncFolder(s.dir)
-	s.jobs = &jobStore{db: db, log: s.log.With(zap.String("store", "jobs")), changes: make(chan *pending), closed: make(chan struct{})}
+	s.jobs = &jobStore{db: db, health: health{s, s.log.With(zap.String("file", "jobs.db"))}, changes: make(chan *pending), closed: make(chan struct{})}
 	s.jobs.writer.Go(s.jobs.write)
 	return s.jobs, nil
 }
@@ -152,7 +151,13 @@ func (s *jobStore) Apply(ctx context.Context, c *jobs.Change) error {
 
 func (s *jobStore) write() {
 	for {
+		var again <-chan time.Time
+		if s.down {
+			again = time.After(5 * time.Second) // to notice that there is room, though no job comes
+		}
 		select {
+		case <-again:
+			s.commit(nil)
 		case first := <-s.changes:
 			s.commit(s.gather(first))
 		case <-s.closed:
@@ -185,11 +190,12 @@ func (s *jobStore) commit(group []*pending) {
 		}
 		return nil
 	})
-	if wasDown := s.down.Swap(err != nil); err != nil && !wasDown {
-		s.log.Error("store down", zap.Error(err))
-	} else if err == nil && wasDown {
-		s.log.Info("store up")
+	if err != nil && !s.down {
+		s.health.down(err)
+	} else if err == nil && s.down {
+		s.health.up()
 	}
+	s.down = err != nil
 	for _, p := range group {
 		p.done <- cmp.Or(err, p.refusal)
 	}

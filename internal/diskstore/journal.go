@@ -8,8 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"go.uber.org/zap"
-
 	"github.com/outpace-proxy/outpace/internal/ledger"
 )
 
@@ -27,7 +25,7 @@ const (
 type journal struct {
 	path   string
 	memory *ledger.Memory
-	log    *zap.Logger
+	health health
 	stop   chan struct{}
 	keeper sync.WaitGroup
 
@@ -43,8 +41,8 @@ type journal struct {
 	broken  error
 }
 
-func newJournal(path string, memory *ledger.Memory, log *zap.Logger) *journal {
-	j := &journal{path: path, memory: memory, log: log, stop: make(chan struct{})}
+func newJournal(path string, memory *ledger.Memory, h health) *journal {
+	j := &journal{path: path, memory: memory, health: h, stop: make(chan struct{})}
 	memory.KeepIn(j)
 	return j
 }
@@ -103,7 +101,7 @@ func (j *journal) Sync() error {
 // fail breaks the journal, unless err is nil.
 func (j *journal) fail(err error) error {
 	if err != nil && j.setBroken(err) == nil {
-		j.log.Error("store down", zap.Error(err))
+		j.health.down(err)
 	}
 	return err
 }
@@ -168,7 +166,7 @@ func (j *journal) rewrite() error {
 	j.pending = j.pending[covered:]
 	j.mu.Unlock()
 	if j.setBroken(nil) != nil {
-		j.log.Info("store up")
+		j.health.up()
 	}
 	return nil
 }

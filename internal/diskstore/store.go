@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 
 	"github.com/gofrs/flock"
 	"go.uber.org/zap"
@@ -20,7 +21,8 @@ type Store struct {
 	log      *zap.Logger
 	lock     *flock.Flock
 	journals []*journal
-	jobs     *jobStore // or nil
+	jobs     *jobStore    // or nil
+	broken   atomic.Int64 // files that cannot be written
 }
 
 // Open takes the folder, and makes it if need be.
@@ -53,7 +55,7 @@ func (s *Store) Ledgers(vendors []string) (map[string]ledger.Ledger, error) {
 		if err != nil {
 			return nil, err
 		}
-		journals[i] = newJournal(path, memory, s.log.With(zap.String("vendor", vendor)))
+		journals[i] = newJournal(path, memory, health{s, s.log.With(zap.String("vendor", vendor))})
 	}
 	ledgers := make(map[string]ledger.Ledger)
 	for i, j := range journals {
@@ -64,6 +66,25 @@ func (s *Store) Ledgers(vendors []string) (map[string]ledger.Ledger, error) {
 	}
 	s.journals = append(s.journals, journals...)
 	return ledgers, nil
+}
+
+// Up reports whether every file could be written when it was last tried.
+func (s *Store) Up() bool { return s.broken.Load() == 0 }
+
+// health is told when one file fails, and when it works again.
+type health struct {
+	store *Store
+	log   *zap.Logger
+}
+
+func (h health) down(err error) {
+	h.store.broken.Add(1)
+	h.log.Error("store down", zap.Error(err))
+}
+
+func (h health) up() {
+	h.store.broken.Add(-1)
+	h.log.Info("store up")
 }
 
 // Close saves everything, and gives the folder up. No call may be sent afterwards.

@@ -150,6 +150,7 @@ func (s *breakers) sync(b *breaker, cause string) {
 		level, fields = zap.WarnLevel, append(fields, zap.Duration("retry_in", b.cooldown))
 		s.startCooldown(b)
 	}
+	s.gate.stats.Event(time.Now(), fmt.Sprintf("Breaker %s: %s", state, cause))
 	s.gate.policy.Load().Log.Log(level, "breaker state changed", fields...)
 }
 
@@ -165,6 +166,31 @@ func (s *breakers) startCooldown(b *breaker) {
 		defer s.mu.Unlock()
 		s.sync(b, "the cooldown ended")
 	})
+}
+
+// close closes every breaker.
+func (s *breakers) close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, b := range s.hosts {
+		if b.state != gobreaker.StateClosed {
+			b.rebuild(b.cooldown)
+			s.sync(b, "an operator resumed the vendor")
+		}
+	}
+}
+
+// worst returns the state of the breaker that is furthest from closed, and how long that stays open.
+func (s *breakers) worst(p *Policy) (_ string, openFor time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	state := gobreaker.StateClosed
+	for _, b := range s.hosts {
+		if p.Breaker != nil && b.state != gobreaker.StateClosed {
+			state, openFor = max(state, b.state), max(openFor, b.block().Wait)
+		}
+	}
+	return state.String(), openFor
 }
 
 func (s *breakers) stop() {

@@ -54,6 +54,8 @@ func explain(b *ledger.Block) string {
 		return "is failing, so its breaker is open"
 	case call.Overloaded:
 		return "has as many keys in use as max_keys allows"
+	case call.OperatorPause:
+		return "has been paused by an operator"
 	case call.HostLoad:
 		return "takes no background calls while the proxy's host is busy"
 	case call.StoreDown:

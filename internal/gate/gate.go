@@ -20,6 +20,7 @@ import (
 	"github.com/outpace-proxy/outpace/internal/ledger"
 	"github.com/outpace-proxy/outpace/internal/queue"
 	"github.com/outpace-proxy/outpace/internal/retry"
+	"github.com/outpace-proxy/outpace/internal/stats"
 )
 
 // ErrStale says that a reload changed how calls are described. The call must
@@ -46,6 +47,8 @@ type Gate struct {
 	levels   levels
 	backlog  backlog
 	load     hostLoad
+	stats    *stats.Recorder
+	abort    func(keys []string) int
 	stopping chan struct{}
 	stop     sync.Once
 	crowd    atomic.Int64 // len(waiters), for those who would rather not lock
@@ -62,18 +65,20 @@ func New(vendor string, l ledger.Ledger) *Gate {
 	g := &Gate{
 		vendor:   vendor,
 		ledger:   l,
+		stats:    stats.NewRecorder(),
 		stopping: make(chan struct{}),
 		queue:    queue.New(),
 		waiters:  make(map[*call.Call]*waiter),
 		turns:    make(map[call.Resource]*turn),
 	}
 	g.breakers.gate = g
-	l.Watch(ledger.Watcher{Changed: g.reconsider, Freed: g.wake})
+	l.Watch(ledger.Watcher{Changed: g.reconsider, Freed: g.wake, Ordered: func(o ledger.Order) { g.obey(o) }})
 	return g
 }
 
 // Configure applies a policy at once, to waiting calls too.
 func (g *Gate) Configure(p *Policy) {
+	g.policy.CompareAndSwap(nil, p) // a shared ledger may call back at once
 	g.ledger.Configure(p.Rules)
 	g.policy.Store(p)
 	g.reconsider()
@@ -99,20 +104,24 @@ func (g *Gate) Acquire(ctx context.Context, c *call.Call, budget time.Duration) 
 		c.Seq = g.seq.Add(1)
 	}
 	c.InLine = false
-	deadline := time.Now().Add(budget)
+	now := time.Now()
+	deadline := now.Add(budget)
 	line, contended := g.contended(c)
+	var block *ledger.Block
 	if !contended {
-		pass, block, err := g.try(ctx, c, deadline)
-		if block == nil {
+		var pass *Pass
+		var err error
+		if pass, block, err = g.try(ctx, c, deadline); block == nil {
 			return pass, err
 		}
 		if block.Wait > budget || budget <= 0 {
+			g.blame(block)
 			return nil, g.deferral(c, block)
 		}
 		line = block.On
 	}
 	c.InLine = true
-	return g.wait(ctx, c, line, deadline)
+	return g.wait(ctx, &waiter{call: c, since: now, deadline: deadline, block: block, signal: make(chan struct{}, 1)}, line)
 }
 
 func (g *Gate) contended(c *call.Call) (call.Resource, bool) {

@@ -62,6 +62,12 @@ func (g *Gate) readLoad() (held bool) {
 	return held
 }
 
+func (h *hostLoad) isHeld() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.held
+}
+
 func (h *hostLoad) stop() {
 	h.mu.Lock()
 	defer h.mu.Unlock()

@@ -2,6 +2,7 @@ package gate
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"strconv"
 	"sync"
@@ -159,6 +160,8 @@ func (g *Gate) logPause(scope call.Resource, v *call.Verdict, length time.Durati
 	if !scope.Key.Counted() {
 		name = "shared"
 	}
+	g.stats.Paused()
+	g.stats.Event(time.Now(), fmt.Sprintf("Paused by the vendor for %v after status %d (scope %s)", length.Round(10*time.Millisecond), v.Status, name))
 	g.policy.Load().Log.Warn("vendor paused", zap.String("vendor", g.vendor), zap.String("scope", name),
 		zap.String("cause", "status "+strconv.Itoa(v.Status)), zap.Duration("retry_in", length))
 }

@@ -1,6 +1,7 @@
 package gate
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -11,10 +12,11 @@ import (
 // waiter is a call in the queue. Its goroutine is told by signal to look at
 // its orders, which the gate's lock guards.
 type waiter struct {
-	call     *call.Call
-	deadline time.Time
-	signal   chan struct{}
-	admitted bool
+	call            *call.Call
+	since, deadline time.Time
+	block           *ledger.Block // the last that it met itself, or nil
+	signal          chan struct{}
+	admitted        bool
 	orders
 }
 
@@ -31,15 +33,15 @@ func (w *waiter) notify() {
 	}
 }
 
-func (g *Gate) wait(ctx context.Context, c *call.Call, line call.Resource, deadline time.Time) (pass *Pass, err error) {
-	w := g.enqueue(c, line, deadline)
-	defer func() { g.leave(w, pass != nil) }()
+func (g *Gate) wait(ctx context.Context, w *waiter, line call.Resource) (pass *Pass, err error) {
+	g.enqueue(w, line)
+	defer func() { g.blame(g.leave(w, pass != nil)) }()
 	if err := g.judge(ctx, w); err != nil {
 		return nil, err
 	}
 	g.admit(w)
 
-	timer := time.NewTimer(time.Until(deadline))
+	timer := time.NewTimer(time.Until(w.deadline))
 	defer timer.Stop()
 	for expired := false; pass == nil && err == nil; {
 		select {
@@ -53,7 +55,7 @@ func (g *Gate) wait(ctx context.Context, c *call.Call, line call.Resource, deadl
 		}
 		switch o := g.takeOrders(w, expired); {
 		case o.shed:
-			err = g.queueFull(ctx, c)
+			err = g.queueFull(ctx, w.call)
 		case o.try:
 			pass, err = g.takeTurn(ctx, w, expired)
 		case expired:
@@ -65,14 +67,12 @@ func (g *Gate) wait(ctx context.Context, c *call.Call, line call.Resource, deadl
 	return pass, err
 }
 
-func (g *Gate) enqueue(c *call.Call, line call.Resource, deadline time.Time) *waiter {
-	w := &waiter{call: c, deadline: deadline, signal: make(chan struct{}, 1)}
+func (g *Gate) enqueue(w *waiter, line call.Resource) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.waiters[c] = w
+	g.waiters[w.call] = w
 	g.crowd.Add(1)
-	g.advance(g.queue.Add(c, line))
-	return w
+	g.advance(g.queue.Add(w.call, line))
 }
 
 // admit gives a place to a call whose forecast is within its budget. A call
@@ -111,7 +111,7 @@ func (g *Gate) takeTurn(ctx context.Context, w *waiter, expired bool) (*Pass, er
 	if block == nil {
 		return pass, err
 	}
-	if expired || w.misses(block) {
+	if w.block = block; expired || w.misses(block) {
 		return nil, g.deferral(w.call, block)
 	}
 	g.park(w, block)
@@ -125,7 +125,7 @@ func (w *waiter) misses(block *ledger.Block) bool {
 // judge returns a deferral for a call that is forecast to miss its budget.
 func (g *Gate) judge(ctx context.Context, w *waiter) error {
 	block, err := g.forecast(ctx, w)
-	if block != nil && (immediate(block) || w.misses(block)) {
+	if w.block = cmp.Or(block, w.block); block != nil && (immediate(block) || w.misses(block)) {
 		return g.deferral(w.call, block)
 	}
 	return err
@@ -178,12 +178,16 @@ func (g *Gate) lineBlock(w *waiter) *ledger.Block {
 	return &ledger.Block{Reason: call.QueueFull}
 }
 
-func (g *Gate) leave(w *waiter, granted bool) {
+// leave returns what held the call up, if that is known.
+func (g *Gate) leave(w *waiter, granted bool) *ledger.Block {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if !w.shed {
-		g.remove(w, granted)
+	if w.shed {
+		return w.block
 	}
+	block := cmp.Or(w.block, g.turns[g.queue.Line(w.call)].block)
+	g.remove(w, granted)
+	return block
 }
 
 func (g *Gate) remove(w *waiter, granted bool) {

@@ -45,7 +45,7 @@ type attempt struct {
 	request *jobs.Request
 }
 
-func (v *vendor) Admit(ctx context.Context, r *jobs.Request, budget time.Duration) (jobs.Attempt, error) {
+func (v *vendor) Admit(ctx context.Context, r *jobs.Request, _ bool, budget time.Duration) (jobs.Attempt, error) {
 	if string(r.Target) != "blocked" {
 		return attempt{v, r}, nil
 	}

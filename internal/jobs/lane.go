@@ -62,7 +62,7 @@ func (d *dispatcher) start(entry string) (rest time.Duration, ok bool) {
 		return 0, false
 	}
 	ctx, budget, _ := d.patience()
-	attempt, err := d.vendor.Load().Sender.Admit(ctx, request, budget)
+	attempt, err := d.vendor.Load().Sender.Admit(ctx, request, job.Failures > 0, budget)
 	if err != nil {
 		d.loaded.Release(size)
 		return d.refused(job, err)

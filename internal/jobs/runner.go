@@ -34,7 +34,7 @@ type Vendor struct {
 type Sender interface {
 	// Admit waits up to budget for room in the request's limits. Its error is a
 	// *call.Refusal, or the context's.
-	Admit(ctx context.Context, r *Request, budget time.Duration) (Attempt, error)
+	Admit(ctx context.Context, r *Request, retry bool, budget time.Duration) (Attempt, error)
 }
 
 // Attempt is leave to send a request. It ends with Send or with Cancel.

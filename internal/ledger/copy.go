@@ -60,6 +60,9 @@ func (m *Memory) Add(records []Record) {
 		if r.Kind == OfLimit {
 			limits[r.Limit] = &Limit{Name: r.Limit, Rates: r.Rates}
 			continue
+		} else if r.Kind == Paused {
+			m.paused = true
+			continue
 		}
 		e := m.keys.get(r.Key)
 		if theirs := limits[r.Limit]; r.Kind == OfScope {

@@ -45,6 +45,7 @@ func (m *Memory) grant(now time.Time, claim *call.Claim) *grant {
 		if l := m.rules.Limits[c.Limit]; l != nil {
 			e := m.keys.pin(c.Key)
 			e.adopt(now, l)
+			m.touch(c.Key)
 			e.hold(c.Cost)
 			e.slots++
 			g.charges[i] = charge{entry: e, cost: c.Cost, limit: l, seen: unseen}
@@ -208,6 +209,7 @@ func (g *grant) land(now time.Time, verdict *call.Verdict, answered bool) (effec
 		}
 		effect = paused.scope.pause(now, g.tick, m.tick, verdict.Wait, m.rules.Backoff)
 		m.keys.schedule(now, paused)
+		m.touch(paused.key)
 		if paused != g.scope {
 			m.noteScope(now, paused)
 		}

@@ -29,6 +29,10 @@ type Ledger interface {
 	Peek(ctx context.Context, claim *call.Claim) (*Block, error)
 	// Trip tells other nodes that this one's breaker for host has opened. It does not wait.
 	Trip(host call.Key, cooldown time.Duration)
+	// Obey stores an operator's order, and tells other nodes of it.
+	Obey(ctx context.Context, o Order) error
+	// Status does no I/O.
+	Status() Status
 	// Watch is called once, before Configure.
 	Watch(w Watcher)
 }
@@ -39,6 +43,8 @@ type Watcher struct {
 	Changed func()
 	// Freed says that a block on the resource may have gone.
 	Freed func(call.Resource)
+	// Ordered passes on an order that another node was given.
+	Ordered func(Order)
 }
 
 // Grant is one attempt's claim, taken. It ends either with Cancel, or with both
@@ -104,6 +110,7 @@ type Block struct {
 	Reason call.Reason
 	Limit  *Limit      // set for a rate or a concurrency cap
 	Rate   *limit.Rate // set for a rate
+	InCost bool        // set for a reported quota that counts cost
 	// Wait is the least time that must pass. It is zero when the end of another
 	// call could clear the block.
 	Wait time.Duration

@@ -16,11 +16,14 @@ type Memory struct {
 
 	// mu guards the fields below, and the grants. The clock is read inside it,
 	// because meters must never see time go backwards.
-	mu    sync.Mutex
-	rules Rules
-	keys  table
-	tick  uint64 // orders grants, pauses and reports, even within one instant
-	past  past
+	mu      sync.Mutex
+	rules   Rules
+	keys    table
+	tick    uint64 // orders grants, pauses and reports, even within one instant
+	past    past
+	paused  bool // by an operator
+	recent  [recentKeys]call.Key
+	touched uint
 }
 
 // NewMemory returns an empty ledger with no limits.
@@ -80,6 +83,7 @@ func (m *Memory) take(claim *call.Claim) (*grant, *Block) {
 	defer m.mu.Unlock()
 	now := m.now()
 	if block := m.block(now, claim); block != nil {
+		m.touch(block.On.Key)
 		return nil, block
 	}
 	if block := m.keys.makeRoom(now, claim, m.rules.MaxKeys); block != nil {
@@ -95,6 +99,9 @@ func (m *Memory) Trip(call.Key, time.Duration) {}
 func (m *Memory) Watch(Watcher) {}
 
 func (m *Memory) block(now time.Time, claim *call.Claim) (block *Block) {
+	if m.paused {
+		return (&Block{Reason: call.OperatorPause}).on(call.OfHost, claim.Host)
+	}
 	if e := m.keys.entries[claim.Host]; e != nil {
 		block = e.scope.block(now, claim).on(call.OfHost, claim.Host)
 	}

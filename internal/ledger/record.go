@@ -47,6 +47,8 @@ const (
 	Held      Kind = "held"    // Key holds so many more Units of Limit, or fewer
 	Arrived   Kind = "arrived" // so many held Units are spent
 	Settled   Kind = "settled" // a charge that was spent Ago is so many Units higher, or lower
+	Paused    Kind = "paused"  // by an operator
+	Resumed   Kind = "resumed" // which also ends every scope's Pause
 	Stopped   Kind = "stopped" // the process sent nothing after this
 )
 
@@ -124,6 +126,9 @@ func (m *Memory) records(withOpen bool) (records []Record) {
 		if e.scope.binds(now) {
 			records = append(records, e.scopeRecord(now, withOpen))
 		}
+	}
+	if m.paused {
+		records = append(records, Record{Kind: Paused})
 	}
 	for i := range records {
 		records[i].At = now.UnixNano()

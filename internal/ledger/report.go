@@ -58,10 +58,11 @@ func (r *report) block(now time.Time, claim *call.Claim, flying int64, spare flo
 	short := float64(need) - r.left(now)
 	switch {
 	case short > 0:
-		return timed(call.VendorQuota, r.until(now, short))
+		wait := r.until(now, short)
+		return &Block{Reason: call.VendorQuota, InCost: r.CountsCost, Wait: wait, Recheck: wait}
 	case short+float64(flying) > 0:
 		// The remainder may count the calls in flight already: their answers will tell.
-		return &Block{Reason: call.VendorQuota, Recheck: r.until(now, short+float64(flying))}
+		return &Block{Reason: call.VendorQuota, InCost: r.CountsCost, Recheck: r.until(now, short+float64(flying))}
 	}
 	return nil
 }

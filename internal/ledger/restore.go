@@ -25,6 +25,8 @@ func Restore(salt call.Salt, records []Record) *Memory {
 		switch r.Kind {
 		case OfLimit:
 			limits[r.Limit] = &Limit{Name: r.Limit, Rates: r.Rates}
+		case Paused, Resumed:
+			m.setPaused(r.Kind == Paused)
 		case OfScope:
 			m.keys.get(r.Key).scope = restoreScope(at, r)
 		case OfAccount, Held, Arrived, Settled:

@@ -50,6 +50,10 @@ func (b *bucket) Refund(now, spentAt time.Time, units int64) {
 	}
 }
 
+func (b *bucket) Used(now time.Time) int64 {
+	return b.rate.Burst - int64(math.Floor(b.tokens.TokensAt(now)+crumb))
+}
+
 func (b *bucket) History(now time.Time) []Spent {
 	missing := float64(b.rate.Burst) - b.tokens.TokensAt(now)
 	if missing <= crumb {

@@ -114,6 +114,11 @@ func (m *calendarMeter) Refund(now, spentAt time.Time, units int64) {
 	}
 }
 
+func (m *calendarMeter) Used(now time.Time) int64 {
+	m.turn(now)
+	return m.used
+}
+
 func (m *calendarMeter) History(now time.Time) []Spent {
 	if m.turn(now); m.used == 0 {
 		return nil

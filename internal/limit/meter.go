@@ -13,6 +13,8 @@ type Meter interface {
 	Spend(now time.Time, units int64)
 	// Refund returns units that were spent no earlier than spentAt.
 	Refund(now, spentAt time.Time, units int64)
+	// Used is how much of the capacity is spent.
+	Used(now time.Time) int64
 	// History is spending that brings a new meter to this one's state.
 	History(now time.Time) []Spent
 	// IdleAt is when the meter will be as good as new.

@@ -72,6 +72,11 @@ func (w *window) Refund(now, spentAt time.Time, units int64) {
 	}
 }
 
+func (w *window) Used(now time.Time) int64 {
+	w.expire(now)
+	return w.used
+}
+
 func (w *window) History(now time.Time) []Spent {
 	w.expire(now)
 	return slices.Clone(w.log)

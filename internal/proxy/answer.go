@@ -101,7 +101,7 @@ func (a *answer) Close() {
 	}
 	a.closed = true
 	_ = a.Body.Close()
-	a.attempt.cancel(nil)
+	a.attempt.end()
 	if a.settler != nil {
 		a.settler.finish(errors.Is(a.err, io.EOF))
 	}

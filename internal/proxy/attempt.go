@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"container/list"
 	"context"
 	"errors"
 	"net"
@@ -11,7 +12,6 @@ import (
 	"time"
 
 	"github.com/outpace-proxy/outpace/internal/call"
-	"github.com/outpace-proxy/outpace/internal/gate"
 )
 
 // Why an attempt was cut short.
@@ -46,10 +46,14 @@ type attemptKey struct{}
 // attempt is one sending of a call. The transport calls its hooks from other
 // goroutines, sometimes under its own locks, so none of them blocks.
 type attempt struct {
-	pass     *gate.Pass
+	pass     pass
+	charges  []call.Charge
 	timeouts Timeouts
 	ctx      context.Context
 	cancel   context.CancelCauseFunc
+	flight   *flight
+	place    *list.Element
+	caller   http.ResponseWriter // once the answer is being relayed
 
 	mu        sync.Mutex // guards the fields below
 	connected bool       // from here on, the request may have been written
@@ -59,8 +63,8 @@ type attempt struct {
 	expiry    error // what the timer stands for
 }
 
-func newAttempt(ctx context.Context, pass *gate.Pass, timeouts Timeouts) *attempt {
-	a := &attempt{pass: pass, timeouts: timeouts}
+func newAttempt(ctx context.Context, pass pass, charges []call.Charge, timeouts Timeouts) *attempt {
+	a := &attempt{pass: pass, charges: charges, timeouts: timeouts}
 	ctx, a.cancel = context.WithCancelCause(context.WithValue(ctx, attemptKey{}, a))
 	a.ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
 		GetConn:      func(string) { a.vetoResend() },

@@ -1,10 +1,12 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math/rand/v2"
 	"net/http"
+	"strconv"
 	"time"
 
 	"golang.org/x/net/http/httpguts"
@@ -13,15 +15,17 @@ import (
 	"github.com/outpace-proxy/outpace/internal/dialect"
 	"github.com/outpace-proxy/outpace/internal/gate"
 	"github.com/outpace-proxy/outpace/internal/retry"
+	"github.com/outpace-proxy/outpace/internal/stats"
 )
 
 // exchange is one call, through all of its attempts.
 type exchange struct {
 	Request
-	vendor *Vendor
-	config *Config
-	route  Route
-	job    bool
+	vendor  *Vendor
+	config  *Config
+	route   Route
+	job     bool
+	retried bool // it is a job that has been sent before
 
 	target      target
 	description *Description
@@ -37,9 +41,11 @@ type result struct {
 	answer  *answer
 	err     error
 	outcome call.Outcome
+	final   bool // an operator aborted it
 }
 
-// prepare builds the request for the vendor, and describes the call.
+// prepare builds the request for the vendor, and describes the call. If it
+// fails with the description set, the request could be sent all the same.
 func (x *exchange) prepare() (err error) {
 	if x.target, err = x.config.Base.target(x.route); err != nil {
 		return err
@@ -64,17 +70,16 @@ func (x *exchange) prepare() (err error) {
 	if x.description != nil {
 		d.Seq = x.description.Seq
 	}
-	if err := readHeader(x.In.Header, "Outpace-Caller", &d.Caller, ParseName); err != nil {
-		return err
-	}
-	if err := readHeader(x.In.Header, "Outpace-Priority", &d.Asked, parsePriority); err != nil {
-		return err
-	}
-	if err := x.config.Script.Describe(&x.Request, d); err != nil {
+	flaw := cmp.Or(
+		readHeader(x.In.Header, "Outpace-Caller", &d.Caller, ParseName),
+		readHeader(x.In.Header, "Outpace-Priority", &d.Asked, parsePriority),
+		x.config.Script.Describe(&x.Request, d),
+	)
+	if err := checkHeader(x.Out.Header); err != nil {
 		return err
 	}
 	x.description = d
-	return checkHeader(x.Out.Header)
+	return flaw
 }
 
 // checkHeader refuses what header_up made of a caller's text, if it cannot be
@@ -152,23 +157,30 @@ func (x *exchange) timedOut(ctx context.Context, err error) error {
 	return err
 }
 
-func (x *exchange) attempt(ctx context.Context, pass *gate.Pass) result {
+func (x *exchange) attempt(ctx context.Context, pass pass) (r result) {
 	x.attempts++
-	a := newAttempt(ctx, pass, x.config.Timeouts)
+	a := newAttempt(ctx, pass, x.description.Charges, x.config.Timeouts)
+	x.vendor.flight.add(a)
+	start := time.Now()
 	response, err := a.send(x.config.Transport, x.Out, &x.body)
-	var r result
+	now, counted := time.Now(), stats.Attempt{Retry: x.attempts > 1 || x.retried}
 	if err != nil {
-		r = x.failed(ctx, a, err)
+		var fault call.Reason
+		r, fault = x.failed(ctx, a, err)
+		counted.Status = cmp.Or(string(fault), "aborted")
 	} else {
-		r = x.answered(ctx, a, response)
+		r = x.answered(ctx, now, a, response)
+		counted.Status, counted.Latency = strconv.Itoa(response.StatusCode), now.Sub(start)
 	}
+	counted.Written, counted.Throttled = r.outcome != call.NotSent, r.outcome == call.Refused
+	x.vendor.gate.Stats().Attempt(now, counted)
 	x.outcome = max(x.outcome, r.outcome)
 	return r
 }
 
-func (x *exchange) answered(ctx context.Context, a *attempt, response *http.Response) result {
+func (x *exchange) answered(ctx context.Context, now time.Time, a *attempt, response *http.Response) result {
 	ans := &answer{Response: response, attempt: a}
-	heard := dialect.Answer{Status: response.StatusCode, Header: response.Header, At: time.Now(), Body: ans.peek}
+	heard := dialect.Answer{Status: response.StatusCode, Header: response.Header, At: now, Body: ans.peek}
 	ans.verdict = x.config.Dialect.Read(heard, x.config.Learn)
 	ans.verdict.Wait = min(ans.verdict.Wait, x.config.MaxPause)
 	for i := range ans.verdict.Reports {
@@ -184,21 +196,23 @@ func (x *exchange) answered(ctx context.Context, a *attempt, response *http.Resp
 	return result{answer: ans, outcome: call.Unknown}
 }
 
-func (x *exchange) failed(ctx context.Context, a *attempt, err error) (r result) {
+// failed returns no fault if the vendor is not to blame.
+func (x *exchange) failed(ctx context.Context, a *attempt, err error) (r result, fault call.Reason) {
 	fault, maybeWritten := a.fault(err)
-	a.cancel(nil)
+	a.end()
 	r.err = x.failure(fault)
 	if maybeWritten {
 		r.outcome = call.Unknown
 	}
-	// The vendor is not to blame for what the caller did.
 	if !x.body.whole() && x.body.rest.failure() != nil {
 		fault, r.err = "", unreadable(x.body.rest.failure())
 	} else if errors.Is(ctx.Err(), context.Canceled) {
 		fault, r.err = "", ctx.Err()
+	} else if r.final = errors.Is(context.Cause(a.ctx), errReleased); r.final {
+		fault, r.err = "", call.Refuse(call.ConnectionLost, "an operator aborted the call to %s, to free its slot", x.vendor.name)
 	}
 	a.pass.Failed(maybeWritten, fault)
-	return r
+	return r, fault
 }
 
 // failure words a transport's error. The error's own text is left out, since
@@ -229,7 +243,7 @@ func (x *exchange) again(ctx context.Context, r result) (bool, error) {
 			return false, nil
 		}
 	}
-	if ctx.Err() != nil || x.attempts >= policy.Attempts || !x.body.whole() || !policy.Safe(idempotent, r.outcome) {
+	if ctx.Err() != nil || r.final || x.attempts >= policy.Attempts || !x.body.whole() || !policy.Safe(idempotent, r.outcome) {
 		return false, nil
 	}
 

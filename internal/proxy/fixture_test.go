@@ -152,7 +152,7 @@ func (f *fixture) call(method, body string) (s served) {
 			panic(cause)
 		}
 	}()
-	f.vendor.Serve(s.ResponseRecorder, httptest.NewRequest(method, "/acme/x", strings.NewReader(body)), Route{Prefix: "/acme", Rest: "/x"})
+	f.vendor.Serve(s.ResponseRecorder, httptest.NewRequest(method, "/acme/x", strings.NewReader(body)), Route{Prefix: "/acme", Rest: "/x"}, new(Entry))
 	return s
 }
 

@@ -38,12 +38,12 @@ func (v *Vendor) revive(ctx context.Context, r *jobs.Request) (*exchange, error)
 }
 
 // Admit implements jobs.Sender.
-func (v *Vendor) Admit(ctx context.Context, r *jobs.Request, budget time.Duration) (jobs.Attempt, error) {
+func (v *Vendor) Admit(ctx context.Context, r *jobs.Request, retry bool, budget time.Duration) (jobs.Attempt, error) {
 	x, err := v.revive(ctx, r)
 	if err != nil {
 		return nil, err
 	}
-	x.budget = budget
+	x.budget, x.retried = budget, retry
 	pass, err := x.acquire(ctx)
 	if err != nil {
 		return nil, err

@@ -1,21 +1,28 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"io"
-	"log"
 	"net/http"
-	"net/http/httputil"
 	"strconv"
-	"sync"
+	"time"
 
 	"github.com/outpace-proxy/outpace/internal/call"
+	"github.com/outpace-proxy/outpace/internal/jobs"
+	"github.com/outpace-proxy/outpace/internal/stats"
 )
 
-// Serve answers a call. If the vendor's body breaks off, it panics with
-// http.ErrAbortHandler, which is how a handler breaks the caller's too.
-func (v *Vendor) Serve(w http.ResponseWriter, r *http.Request, route Route) {
+// Entry is what the access log says of a call.
+type Entry struct {
+	Attempts int
+	Waited   time.Duration
+	Reason   call.Reason // how it ended
+}
+
+// Serve answers a call, and fills in its entry. If the vendor's body breaks off, it
+// panics with http.ErrAbortHandler, which is how a handler breaks the caller's too.
+func (v *Vendor) Serve(w http.ResponseWriter, r *http.Request, route Route, entry *Entry) {
 	x := &exchange{Request: Request{In: r}, vendor: v, config: v.config.Load(), route: route}
 	x.job = x.config.Jobs != nil && takeRespondAsync(r.Header)
 	ctx, cancel := x.withinTotal(r.Context())
@@ -23,23 +30,50 @@ func (v *Vendor) Serve(w http.ResponseWriter, r *http.Request, route Route) {
 	defer x.body.close()
 
 	var ans *answer
+	var job *jobs.Job
 	err := x.receive(w)
-	if err == nil && x.job {
-		if err = x.submit(ctx, w); err == nil {
-			return
-		}
-	} else if err == nil {
+	switch {
+	case x.config.Observe && x.description != nil:
+		ans, err = x.observe(ctx, err)
+	case err != nil:
+	case x.job:
+		job, err = x.submit(ctx)
+	default:
 		ans, err = x.run(ctx)
 	}
-	if ans != nil {
+	// Counting comes first, so that a caller that has its answer finds it counted.
+	switch refusal, refused := errors.AsType[*call.Refusal](err); {
+	case ans != nil:
 		defer ans.Close()
+		x.count(entry, ans.reason(), false)
 		x.relay(w, ans)
-	} else if refusal, ok := errors.AsType[*call.Refusal](err); ok {
+	case job != nil:
+		x.count(entry, stats.Accepted, false)
+		x.accept(w, job)
+	case refused:
+		x.count(entry, refusal.Reason, refusal.Deferred())
 		x.refuse(w, refusal)
-	} else {
+	default:
 		// The caller has left, or has half closed its connection and must not see a 200.
+		x.count(entry, stats.CallerLeft, false)
 		panic(http.ErrAbortHandler)
 	}
+}
+
+func (x *exchange) count(entry *Entry, reason call.Reason, deferred bool) {
+	*entry = Entry{x.attempts, x.waited, reason}
+	var caller string
+	if x.description != nil {
+		caller = x.description.Caller
+	}
+	x.vendor.gate.Stats().Call(time.Now(), caller, reason, deferred, x.waited)
+}
+
+func (a *answer) reason() call.Reason {
+	if a.StatusCode >= http.StatusBadRequest || a.verdict.Kind == call.Throttle {
+		return stats.VendorError
+	}
+	return stats.OK
 }
 
 func (x *exchange) withinTotal(ctx context.Context) (context.Context, context.CancelFunc) {
@@ -52,108 +86,15 @@ func (x *exchange) withinTotal(ctx context.Context) (context.Context, context.Ca
 // receive reads the call: its wait budget, its body and its description.
 func (x *exchange) receive(w http.ResponseWriter) (err error) {
 	x.budget = x.config.MaxWait
-	if err := readHeader(x.In.Header, "Outpace-Max-Wait", &x.budget, ParseWait); err != nil {
-		return err
-	}
+	flaw := readHeader(x.In.Header, "Outpace-Max-Wait", &x.budget, ParseWait)
 	x.budget = min(x.budget, x.config.WaitCeiling)
 	if x.body, err = readBody(w, x.In, x.vendor.buffers, x.config.MaxBuffer, x.config.Timeouts.Idle); err != nil {
 		return err
 	}
-	return x.prepare()
+	return cmp.Or(x.prepare(), flaw)
 }
 
 func (x *exchange) stamp(h http.Header) {
 	h["Outpace-Attempts"] = []string{strconv.Itoa(x.attempts)}
 	h["Outpace-Waited"] = []string{strconv.FormatFloat(x.waited.Seconds(), 'f', 3, 64)}
 }
-
-// relay passes the vendor's answer on.
-func (x *exchange) relay(w http.ResponseWriter, ans *answer) {
-	x.editAnswer(ans.Header)
-	h := w.Header()
-	delete(h, "Server")
-	if ans.StatusCode == http.StatusSwitchingProtocols {
-		x.tunnel(w, ans)
-		return
-	}
-	copyHeader(h, ans.Header)
-	for name := range ans.Trailer {
-		h.Add("Trailer", name)
-	}
-	w.WriteHeader(ans.StatusCode)
-	if !stream(w, ans) {
-		panic(http.ErrAbortHandler)
-	}
-	for name, values := range ans.Trailer {
-		h[http.TrailerPrefix+name] = values
-	}
-}
-
-func (x *exchange) editAnswer(h http.Header) {
-	x.rewriteLinks(h)
-	x.config.Script.EditAnswer(&x.Request, h)
-	x.stamp(h)
-}
-
-// copyHeader adds the vendor's headers to those for the caller.
-func copyHeader(h, from http.Header) {
-	for name, values := range from {
-		// Alt-Svc would invite the caller to the vendor's own address.
-		if hopByHop(from, name) || name == "Alt-Svc" {
-			continue
-		}
-		if set := h[name]; set != nil {
-			values = append(set, values...)
-		}
-		h[name] = values
-	}
-	if h["Content-Type"] == nil {
-		h["Content-Type"] = nil // or Go would guess one
-	}
-}
-
-var copyBuffers = sync.Pool{New: func() any { return new([32 << 10]byte) }}
-
-// stream copies the body as it comes, and reports whether all of it went. A
-// body that arrives in one piece leaves with its headers in one write.
-func stream(w http.ResponseWriter, ans *answer) bool {
-	buffer := copyBuffers.Get().(*[32 << 10]byte)
-	defer copyBuffers.Put(buffer)
-	flush := func() { _ = http.NewResponseController(w).Flush() } // the next write reports a lost caller
-	if ans.ContentLength < 0 {
-		flush()
-	}
-	for {
-		n, err := ans.Read(buffer[:])
-		if n > 0 {
-			if _, err := w.Write(buffer[:n]); err != nil {
-				return false
-			}
-		}
-		if err != nil && !ans.broke() {
-			return true
-		}
-		if flush(); err != nil {
-			return false
-		}
-	}
-}
-
-// tunnel has the standard library join the two connections of an upgrade.
-func (x *exchange) tunnel(w http.ResponseWriter, ans *answer) {
-	upgrade := httputil.ReverseProxy{
-		Rewrite:   func(*httputil.ProxyRequest) {},
-		Transport: answered{*ans.Response},
-		ErrorLog:  log.New(io.Discard, "", 0),
-		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, _ error) {
-			x.refuse(w, x.failure(call.ConnectionLost))
-		},
-	}
-	upgrade.ServeHTTP(w, x.In.WithContext(ans.attempt.ctx))
-}
-
-// answered is a transport whose response has come already. It is a copy,
-// because ReverseProxy clears the body that the answer still has to close.
-type answered struct{ response http.Response }
-
-func (a answered) RoundTrip(*http.Request) (*http.Response, error) { return &a.response, nil }

@@ -9,7 +9,6 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/outpace-proxy/outpace/internal/call"
-	"github.com/outpace-proxy/outpace/internal/gate"
 )
 
 // maxSettled bounds the JSON answer, or the one event of a stream, in which a
@@ -26,7 +25,7 @@ type Settle struct {
 
 // settler reads true costs from a copy of an answer's body, as it passes.
 type settler struct {
-	pass    *gate.Pass
+	pass    pass
 	call    *Description
 	costs   map[*Settle]int64 // the last that were found; read it after done
 	copy    *io.PipeWriter
@@ -36,7 +35,7 @@ type settler struct {
 
 // settle corrects the charges whose costs are in the headers, and returns a
 // settler for those in the body, or nil. That must be finished.
-func settle(pass *gate.Pass, d *Description, h http.Header) *settler {
+func settle(pass pass, d *Description, h http.Header) *settler {
 	if len(d.Settles) == 0 {
 		return nil
 	}

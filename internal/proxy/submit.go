@@ -40,8 +40,8 @@ func takeRespondAsync(h http.Header) bool {
 	return true
 }
 
-// submit stores the call as a job, and answers that it has.
-func (x *exchange) submit(ctx context.Context, w http.ResponseWriter) error {
+// submit stores the call as a job.
+func (x *exchange) submit(ctx context.Context) (*jobs.Job, error) {
 	target := x.route.Rest
 	if x.In.URL.RawQuery != "" || x.In.URL.ForceQuery {
 		target += "?" + x.In.URL.RawQuery
@@ -54,19 +54,22 @@ func (x *exchange) submit(ctx context.Context, w http.ResponseWriter) error {
 	x.config.Script.Capture(x.In, request)
 	submission, err := x.draft(request)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	job, _, err := submission.Store(ctx)
 	if errors.Is(err, jobs.ErrUnsure) {
 		x.outcome = call.Unknown
 	}
 	if err != nil {
-		return JobRefusal(err)
+		return nil, JobRefusal(err)
 	}
+	return job, nil
+}
+
+func (x *exchange) accept(w http.ResponseWriter, job *jobs.Job) {
 	w.Header().Set("Location", x.route.Root+"/_outpace/jobs/"+job.ID)
 	w.Header().Set("Preference-Applied", "respond-async")
 	WriteJSON(w, http.StatusAccepted, job.Summary)
-	return nil
 }
 
 // Draft checks a request that did not come through a site, and makes a job of

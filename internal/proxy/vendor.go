@@ -33,6 +33,7 @@ type Config struct {
 	Retry       retry.Policy
 	Dialect     dialect.Dialect
 	Learn       bool         // from reported quota
+	Observe     bool         // send each call once and at once, and only count
 	Jobs        *jobs.Policy // nil if the vendor has none
 }
 
@@ -82,6 +83,7 @@ type Vendor struct {
 	gate    *gate.Gate
 	buffers *Buffers
 	retries retry.Budget
+	flight  flight
 
 	runner    atomic.Pointer[jobs.Runner]
 	config    atomic.Pointer[Config]
@@ -90,7 +92,9 @@ type Vendor struct {
 
 // NewVendor returns a vendor, which must be configured before use.
 func NewVendor(name string, g *gate.Gate, buffers *Buffers) *Vendor {
-	return &Vendor{name: name, gate: g, buffers: buffers}
+	v := &Vendor{name: name, gate: g, buffers: buffers}
+	g.OnRelease(v.flight.abort)
+	return v
 }
 
 // Configure applies c at once. Calls under way keep their timeouts and transport.
@@ -110,6 +114,9 @@ func (v *Vendor) settledConfig() *Config {
 	defer v.reloading.RUnlock()
 	return v.config.Load()
 }
+
+// Config is the config in force.
+func (v *Vendor) Config() *Config { return v.config.Load() }
 
 // Gate is the vendor's gate.
 func (v *Vendor) Gate() *gate.Gate { return v.gate }

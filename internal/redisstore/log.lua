@@ -63,7 +63,7 @@ if not whole then
 end
 
 if op == 'restore' then
-  if tonumber(ARGV[5]) > tonumber(at) then
+  if tonumber(ARGV[5]) >= tonumber(at) then
     redis.call('HSET', head, 'era', ARGV[3], 'snapshot', ARGV[6], 'size', #ARGV[6], 'at', ARGV[5])
   end
   return {}

@@ -88,6 +88,13 @@ func (s *Store) now() string {
 	return strconv.FormatInt(s.clock().UnixMicro(), 10)
 }
 
+// Up reports whether the last commands got through.
+func (s *Store) Up() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.failing) == 0
+}
+
 // report logs an outage once, however many vendors meet it.
 func (s *Store) report(vendor string, err error) {
 	s.mu.Lock()

@@ -9,12 +9,11 @@ import (
 )
 
 // answer follows a batch that is in the log. It returns what the watcher should hear.
-func (l *Ledger) answer(asks []*ask) (changed bool, freed []call.Resource) {
+func (l *Ledger) answer(asks []*ask) (heard news, freed []call.Resource) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	r := l.replica
-	heard := r.news
-	r.news = news{}
+	heard, r.news = r.news, news{}
 	if l.outage != nil {
 		l.endOutage()
 		heard.changed = true
@@ -41,7 +40,7 @@ func (l *Ledger) answer(asks []*ask) (changed bool, freed []call.Resource) {
 		}
 	}
 	l.asks = append(again, l.asks...)
-	return heard.changed, freed
+	return heard, freed
 }
 
 // decide reports false if the claim should be in the next batch.
@@ -75,7 +74,7 @@ func (l *Ledger) decide(a *ask) bool {
 // to it that it hears when theirs end.
 func (l *Ledger) queueUp(claim *call.Claim, b *ledger.Block) {
 	r := l.replica
-	if !claim.InLine || b.Reason == call.StoreDown || !r.others(r.now, l.node) {
+	if !claim.InLine || b.Reason == call.StoreDown || b.Reason == call.OperatorPause || !r.others(r.now, l.node) {
 		return
 	}
 	if b.Recheck == 0 || b.Recheck > renewal {

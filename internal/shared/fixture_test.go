@@ -96,7 +96,7 @@ func (s *store) Compact(_ context.Context, snapshot []byte, upTo Cursor) error {
 func (s *store) Restore(_ context.Context, snapshot []byte, at time.Time) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if at.After(s.savedAt) {
+	if !at.Before(s.savedAt) {
 		s.era, s.snapshot, s.savedAt = rand.Text(), snapshot, at
 	}
 	return nil

@@ -62,7 +62,7 @@ var errSlow = errors.New("the store did not answer in time")
 func New(log Log, salt call.Salt) *Ledger {
 	return &Ledger{
 		log: log, salt: salt, node: rand.Text()[:13],
-		watcher: ledger.Watcher{Changed: func() {}, Freed: func(call.Resource) {}},
+		watcher: ledger.Watcher{Changed: func() {}, Freed: func(call.Resource) {}, Ordered: func(ledger.Order) {}},
 		wake:    make(chan struct{}, 1), stop: make(chan struct{}),
 		replica: newReplica(salt, ledger.Rules{}),
 		grants:  make(map[uint64]*grant), watched: make(map[call.Resource]time.Time),
@@ -105,6 +105,29 @@ func (l *Ledger) Trip(host call.Key, cooldown time.Duration) {
 	if l.down == nil {
 		l.push(step{Do: trips, On: call.Resource{Kind: call.OfHost, Key: host}, For: cooldown})
 	}
+}
+
+// Obey implements ledger.Ledger. An order that fails may yet be in the log.
+func (l *Ledger) Obey(ctx context.Context, o ledger.Order) error {
+	return l.await(ctx, new(ask), func() {
+		if l.down == nil {
+			l.push(step{Do: orders, Order: &o})
+		}
+	})
+}
+
+// Status implements ledger.Ledger.
+func (l *Ledger) Status() ledger.Status {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.outage != nil {
+		return l.outage.part.Status()
+	}
+	s := l.replica.memory.Status()
+	for _, until := range l.replica.trips {
+		s.Tripped = max(s.Tripped, until.Sub(l.replica.now))
+	}
+	return s
 }
 
 // Take implements ledger.Ledger.

@@ -19,7 +19,7 @@ type Log interface {
 	Append(ctx context.Context, after Cursor, entry []byte) (Tail, error)
 	// Compact replaces the snapshot with one of all up to the cursor, and drops old entries.
 	Compact(ctx context.Context, snapshot []byte, upTo Cursor) error
-	// Restore replaces the snapshot, if that is from before at. Every cursor then diverges.
+	// Restore replaces the snapshot, unless that is from after at. Every cursor then diverges.
 	Restore(ctx context.Context, snapshot []byte, at time.Time) error
 }
 
@@ -68,6 +68,7 @@ type step struct {
 	On       call.Resource   `json:"on,omitzero"`
 	For      time.Duration   `json:"for,omitempty"`
 	Limits   []*ledger.Limit `json:"limits,omitempty"`
+	Order    *ledger.Order   `json:"order,omitempty"`
 	Records  []ledger.Record `json:"records,omitempty"`
 
 	ask *ask // who waits for the result, if this node has not given up on it
@@ -87,6 +88,7 @@ const (
 	trips   action = "trip"   // the breaker On a host is open For so long
 	limits  action = "limits" // the node has these Limits
 	spent   action = "spent"  // the node spent these Records while it was cut off
+	orders  action = "order"  // an operator gave this Order
 	leaves  action = "leave"  // the node has stopped
 )
 

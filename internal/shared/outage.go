@@ -37,6 +37,11 @@ func (l *Ledger) fall(err error, asks []*ask) {
 		l.answerAlone(a)
 	}
 	l.asks = nil
+	// An order whose operator was told that it failed must not strike hours later.
+	isOrder := func(s step) bool { return s.Do == orders }
+	if l.pending = slices.DeleteFunc(l.pending, isOrder); l.unsure != nil {
+		l.unsure.Steps = slices.DeleteFunc(l.unsure.Steps, isOrder)
+	}
 	l.mu.Unlock()
 	l.watcher.Changed()
 }

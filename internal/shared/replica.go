@@ -23,8 +23,9 @@ type replica struct {
 // news is what the entries since it was last taken mean for this node's waiting calls.
 type news struct {
 	changed bool
-	touched []*call.Claim // other nodes' claims that moved on
-	lapsed  bool          // some node's grants were ended for it
+	touched []*call.Claim  // other nodes' claims that moved on
+	orders  []ledger.Order // that other nodes were given
+	lapsed  bool           // some node's grants were ended for it
 }
 
 // open is a grant that has not ended. Its JSON form is stored.
@@ -94,6 +95,14 @@ func (r *replica) play(node string, m *member, s *step, own bool) {
 	case spent:
 		r.memory.Add(s.Records)
 		r.news.changed = true
+	case orders:
+		_ = r.memory.Obey(context.Background(), *s.Order) // as in peek
+		if s.Order.Verb == ledger.Resume {
+			clear(r.trips)
+		}
+		if !own {
+			r.news.orders = append(r.news.orders, *s.Order)
+		}
 	case leaves:
 		m.Expires = r.now
 	default:

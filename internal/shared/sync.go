@@ -71,8 +71,11 @@ func (l *Ledger) sync() error {
 		l.fall(err, asks)
 		return err
 	}
-	changed, freed := l.answer(asks)
-	if changed {
+	heard, freed := l.answer(asks)
+	for _, o := range heard.orders {
+		l.watcher.Ordered(o)
+	}
+	if heard.changed {
 		l.watcher.Changed()
 	}
 	for _, r := range freed {

@@ -209,3 +209,15 @@ var reloads = []timeline{
 		configure(own("100/s")),
 		waits(keyed("a"), call.VendorPause, 5*sec), waits(keyed("b"), call.VendorQuota, 9*sec)),
 }
+
+var orders = []timeline{
+	story("an operator's pause holds every call until resume", configure(own("1/m")),
+		obey(ledger.Pause), after(600*sec), held(one, call.OperatorPause, 0), held(keyed("a"), call.OperatorPause, 0),
+		obey(ledger.Resume), send(one, ok)),
+	story("resume ends the vendor's pauses, and refills nothing", configure(own("2/m")),
+		send(one, throttle(600*sec)), obey(ledger.Resume),
+		send(one, ok), waits(one, call.Rate, 60*sec)),
+	story("the status shows each limit's fullest key", configure(spec{rates: []string{"5/m", "1/s burst 9"}, slots: 3}),
+		send(ask{key: "a", cost: 4}, left(7, 30*sec)), take("b", keyed("b")), after(2*sec),
+		shows("5/m: 1 of 5, 1/s burst 9: 7 of 9, concurrency: 2 of 3, reported calls: 7 of 0")),
+}

@@ -1,7 +1,9 @@
 package ledgertest
 
 import (
+	"fmt"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/outpace-proxy/outpace/internal/call"
@@ -119,6 +121,27 @@ func settle(name string, i int, units int64) step {
 
 func finish(name string) step { return func(w *world) { w.grants[name].Finish() } }
 func cancel(name string) step { return func(w *world) { w.grants[name].Cancel() } }
+
+func obey(verb ledger.Verb) step {
+	return func(w *world) {
+		if err := w.ledger.Obey(w.t.Context(), ledger.Order{Verb: verb}); err != nil {
+			w.fail("%v", err)
+		}
+	}
+}
+
+// shows expects what is left of each gauge.
+func shows(want string) step {
+	return all(fits(cost(0)), func(w *world) {
+		var gauges []string
+		for _, g := range w.ledger.Status().Gauges {
+			gauges = append(gauges, fmt.Sprintf("%s: %d of %d", g.Name, g.Remaining, g.Size))
+		}
+		if got := strings.Join(gauges, ", "); got != want {
+			w.fail("the gauges are %s, want %s", got, want)
+		}
+	})
+}
 
 // delay is what the cases compare of a block. Its zero value is no block.
 type delay struct {

@@ -1,18 +1,17 @@
-// Package sdks runs vendors' own SDKs, and a real rate limiter, against the
-// built binary. Every address is on loopback.
+// Package clients runs vendors' own SDKs, a real rate limiter and a browser against
+// the built binary. Every address is on loopback.
 //
 // It is a module of its own, so that programs that import Outpace do not
-// inherit the SDKs. Run "npm ci" here first, or the tests that need Node skip.
-package sdks
+// inherit them. Run "npm ci" here first, or the tests that need Node skip.
+package clients
 
 import (
 	"flag"
 	"fmt"
 	"io/fs"
 	"log"
-	"math/rand/v2"
-	"net"
 	"net/http"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -21,6 +20,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/outpace-proxy/outpace/integration/loopback"
 	"github.com/outpace-proxy/outpace/integration/testvendor"
 )
 
@@ -35,7 +35,7 @@ func TestMain(m *testing.M) {
 	if err := flag.Set("test.parallel", "6"); err != nil {
 		log.Fatal(err)
 	}
-	dir, err := os.MkdirTemp("", "outpace-sdks")
+	dir, err := os.MkdirTemp("", "outpace-clients")
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -59,6 +59,8 @@ var dependOnSources = sync.OnceFunc(func() {
 type proxy struct {
 	prefixed string // the base URL that names the vendor in its path
 	whole    string // the base URL of a site that is the vendor's alone
+	status   string // the URL of the status page
+	process  *os.Process
 }
 
 // startPair runs a stand-in for a vendor, and a proxy in front of it.
@@ -78,6 +80,7 @@ const caddyfile = `{
 	}
 }
 http://:%d {
+	outpace_status /status
 	outpace
 }
 http://:%d {
@@ -98,7 +101,8 @@ func startProxy(tb testing.TB, vendorURL string, options ...string) proxy {
 	cmd.Dir = dir
 	cmd.Env = append(os.Environ(), "XDG_DATA_HOME="+filepath.Join(dir, "data"), "XDG_CONFIG_HOME="+filepath.Join(dir, "config"))
 	exited := startProcess(tb, cmd)
-	return proxy{prefixed: awaitSite(tb, shared, exited) + "/api", whole: awaitSite(tb, own, exited)}
+	site := awaitSite(tb, shared, exited)
+	return proxy{prefixed: site + "/api", whole: awaitSite(tb, own, exited), status: site + "/status", process: cmd.Process}
 }
 
 // startProcess runs cmd until the test ends, and shows its standard error if the test failed.
@@ -142,25 +146,4 @@ func awaitSite(tb testing.TB, port int, exited <-chan struct{}) string {
 	}
 }
 
-// freePort returns a loopback port that is the test's own until it ends.
-//
-// Caddy binds with SO_REUSEPORT, so two proxies given one port would share it
-// in silence. As in the parent folder's tests, which may run at the same time,
-// an even port is claimed by listening on the odd one after it.
-func freePort(tb testing.TB) int {
-	tb.Helper()
-	for range 100 {
-		port := 20000 + 2*rand.N(6000)
-		claim, err := net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", port+1))
-		if err != nil {
-			continue
-		}
-		tb.Cleanup(func() { claim.Close() })
-		if probe, err := net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", port)); err == nil {
-			probe.Close()
-			return port
-		}
-	}
-	tb.Fatal("found no free port")
-	return 0
-}
+func freePort(tb testing.TB) int { return int(netip.MustParseAddrPort(loopback.FreeAddr(tb)).Port()) }

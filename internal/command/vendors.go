@@ -1,0 +1,78 @@
+package command
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/outpace-proxy/outpace/internal/admin"
+	"github.com/outpace-proxy/outpace/internal/stats"
+	"github.com/outpace-proxy/outpace/internal/status"
+)
+
+// Vendors sets up the commands that show and steer vendors.
+func Vendors(cmd *cobra.Command, api API) {
+	cmd.Long = "Shows each vendor of a running server, through its admin API. The counts are that node's, since it started."
+	cmd.Args = cobra.NoArgs
+	asJSON := cmd.Flags().Bool("json", false, "Print all that the status page has, as JSON")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		report, err := get[status.Report](api, "vendors")
+		if err != nil {
+			return err
+		} else if *asJSON {
+			return printJSON(cmd.OutOrStdout(), report)
+		}
+		return printVendors(cmd.OutOrStdout(), report.Vendors)
+	}
+	release := orderCommand(api, "release", "Frees slots by aborting the calls that hold them")
+	release.Flags().String("key", "", "Only the calls with this key: its value, or its hash as the status page shows it")
+	cmd.AddCommand(
+		orderCommand(api, "pause", "Holds a vendor's calls and jobs until resume"),
+		orderCommand(api, "resume", "Ends an operator's pause and the vendor's own, and closes the breaker"),
+		release,
+	)
+}
+
+func printVendors(out io.Writer, vendors []status.Vendor) error {
+	table := newTable(out)
+	row(table, "VENDOR", "CALLS", "OK", "DEFERRED", "RETRIES", "THROTTLED", "WAITING", "OPEN", "JOBS", "FULLEST LIMIT", "HEALTH")
+	for _, v := range vendors {
+		var calls int64
+		for _, n := range v.Calls {
+			calls += n
+		}
+		cells := []string{v.Name}
+		for _, n := range []int64{calls, v.Calls[stats.OK], v.Deferred, v.Retries, v.Throttles, int64(v.Waiting), int64(v.InFlight), v.Jobs.Left()} {
+			cells = append(cells, strconv.FormatInt(n, 10))
+		}
+		var fullest string
+		if l := v.Fullest(); l != nil {
+			fullest = fmt.Sprintf("%s: %d left", l.Name, l.Remaining)
+		}
+		row(table, append(cells, fullest, v.Health)...)
+	}
+	return table.Flush()
+}
+
+func orderCommand(api API, verb, short string) *cobra.Command {
+	return &cobra.Command{Use: verb + " <name>", Short: short, Args: cobra.ExactArgs(1), RunE: func(cmd *cobra.Command, args []string) error {
+		var narrowing admin.Narrowing
+		if key := cmd.Flags().Lookup("key"); key != nil && key.Changed {
+			narrowing.Key = new(key.Value.String())
+		}
+		body, _ := json.Marshal(narrowing) // text cannot fail
+		done, err := ask[admin.Obeyed](api, http.MethodPost, "vendors/"+url.PathEscape(cmp.Or(args[0], "-"))+"/"+verb, body)
+		if err != nil {
+			return err
+		}
+		said := map[string]string{"pause": "paused", "resume": "resumed", "release": fmt.Sprintf("released; calls aborted on this node: %d", done.Aborted)}
+		_, err = fmt.Fprintln(cmd.OutOrStdout(), done.Vendor, said[verb])
+		return err
+	}}
+}

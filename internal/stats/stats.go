@@ -1,0 +1,200 @@
+// Package stats counts what happens to one vendor's calls, in bounded memory.
+package stats
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/outpace-proxy/outpace/internal/call"
+)
+
+// How a call ends if Outpace does not refuse it.
+const (
+	OK          call.Reason = "ok"           // the vendor's answer, below 400
+	VendorError call.Reason = "vendor-error" // any other answer of the vendor's
+	Accepted    call.Reason = "accepted"     // as a job
+	CallerLeft  call.Reason = "caller-left"
+)
+
+const maxEvents = 20
+
+// Recorder is safe for concurrent use.
+type Recorder struct {
+	mu      sync.Mutex
+	totals  Totals
+	series  series
+	callers recent
+	blocked recent // by limit
+	peaks   [3]peak
+	events  []Event
+}
+
+// Totals are counted from the start of the process.
+type Totals struct {
+	Calls     map[call.Reason]int64 `json:"calls"`    // by how they ended
+	Attempts  map[string]int64      `json:"attempts"` // by status, or by why there was none
+	Deferred  int64                 `json:"deferred"`
+	Retries   int64                 `json:"retries"`
+	Throttles int64                 `json:"throttles"`
+	Pauses    int64                 `json:"pauses"`
+	// Observed is what would have happened to the calls of mode observe: "sent", "held", "deferred" or "refused".
+	Observed map[string]int64 `json:"observed"`
+
+	Blocked       map[string]int64 `json:"-"` // by limit
+	Wait, Latency Histogram        `json:"-"`
+}
+
+// Event is a change that the person on call should know of. Its text holds no secret.
+type Event struct {
+	At   time.Time `json:"at"`
+	Text string    `json:"text"`
+}
+
+// NewRecorder returns a recorder at zero.
+func NewRecorder() *Recorder {
+	return &Recorder{
+		totals: Totals{
+			Calls: map[call.Reason]int64{OK: 0}, Attempts: make(map[string]int64),
+			Observed: make(map[string]int64), Blocked: make(map[string]int64),
+		},
+		peaks: [...]peak{{span: 1}, {span: 60}, {span: 3600}},
+	}
+}
+
+// Call counts a call that has ended.
+func (r *Recorder) Call(now time.Time, caller string, reason call.Reason, deferred bool, waited time.Duration) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.totals.Calls[reason]++
+	r.totals.Wait.add(waited)
+	point, who := r.series.at(now), r.callers.count(now, caller)
+	point.Wait = max(point.Wait, waited.Seconds())
+	if deferred {
+		r.totals.Deferred++
+		point.Deferred++
+		who.Deferred++
+	}
+}
+
+// Attempt is one attempt that has been answered, or has failed.
+type Attempt struct {
+	Status    string
+	Retry     bool
+	Written   bool
+	Throttled bool
+	Latency   time.Duration // until the answer's headers; zero without them
+}
+
+// Attempt counts an attempt.
+func (r *Recorder) Attempt(now time.Time, a Attempt) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.totals.Attempts[a.Status]++
+	point := r.series.at(now)
+	if a.Written {
+		point.Sent++
+		for i := range r.peaks {
+			r.peaks[i].add(now.Add(-a.Latency))
+		}
+	}
+	if a.Latency > 0 {
+		r.totals.Latency.add(a.Latency)
+	}
+	if a.Retry {
+		r.totals.Retries++
+	}
+	if a.Throttled {
+		r.totals.Throttles++
+		point.Throttled++
+	}
+}
+
+// Blocked counts a call that a limit made wait, or deferred.
+func (r *Recorder) Blocked(now time.Time, limit string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.totals.Blocked[limit]++
+	r.blocked.count(now, limit)
+}
+
+// Observed counts what would have happened to a call.
+func (r *Recorder) Observed(verdict string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.totals.Observed[verdict]++
+}
+
+// Paused counts a pause that the vendor asked for.
+func (r *Recorder) Paused() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.totals.Pauses++
+}
+
+// Event keeps an event, in place of the oldest if need be.
+func (r *Recorder) Event(now time.Time, text string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.events = append([]Event{{now, text}}, r.events[:min(len(r.events), maxEvents-1)]...)
+}
+
+// Snapshot is a copy of what a recorder has.
+type Snapshot struct {
+	Totals
+	Series  []Point `json:"series"`  // oldest first
+	Callers []Tally `json:"callers"` // the heaviest of late
+	Events  []Event `json:"events"`  // newest first
+	Peaks   Peaks   `json:"peaks"`
+	// Bottleneck is the limit that has blocked the most calls of late, if any has.
+	Bottleneck string `json:"bottleneck"`
+}
+
+// Peaks are the most attempts in one second, minute and hour of the clock.
+type Peaks struct {
+	Second int64 `json:"second"`
+	Minute int64 `json:"minute"`
+	Hour   int64 `json:"hour"`
+}
+
+// Snapshot returns a copy.
+func (r *Recorder) Snapshot(now time.Time) Snapshot {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	s := Snapshot{
+		Totals: r.totals, Series: r.series.points(now), Callers: r.callers.top(now, 5), Events: append([]Event{}, r.events...),
+		Peaks: Peaks{r.peaks[0].most, r.peaks[1].most, r.peaks[2].most},
+	}
+	s.Calls, s.Attempts, s.Observed, s.Blocked = maps.Clone(s.Calls), maps.Clone(s.Attempts), maps.Clone(s.Observed), maps.Clone(s.Blocked)
+	for _, limit := range r.blocked.top(now, 1) {
+		s.Bottleneck = limit.Name
+	}
+	return s
+}
+
+// Bounds are the upper ends of a Histogram's buckets, in seconds.
+var Bounds = [...]float64{0.001, 0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300}
+
+// Histogram counts durations.
+type Histogram struct {
+	Counts [len(Bounds) + 1]uint64 // the last is for those above every bound
+	Sum    float64
+}
+
+func (h *Histogram) add(d time.Duration) {
+	i, _ := slices.BinarySearch(Bounds[:], d.Seconds())
+	h.Counts[i]++
+	h.Sum += d.Seconds()
+}
+
+type peak struct{ span, period, count, most int64 }
+
+func (p *peak) add(at time.Time) {
+	period := at.Unix() / p.span
+	if period > p.period {
+		p.period, p.count = period, 0
+	}
+	p.count++
+	p.most = max(p.most, p.count)
+}

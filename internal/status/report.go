@@ -1,0 +1,122 @@
+// Package status says how the vendors are doing: as JSON, as a page and as
+// metrics, all made from one report.
+package status
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/outpace-proxy/outpace/internal/jobs"
+	"github.com/outpace-proxy/outpace/internal/proxy"
+	"github.com/outpace-proxy/outpace/internal/stats"
+)
+
+// storePatience is how long a report waits for the counts of jobs.
+const storePatience = time.Second
+
+// Node is what one config has.
+type Node struct {
+	Vendors map[string]*proxy.Vendor
+	Jobs    *jobs.Runner // or nil
+	StoreUp func() bool
+}
+
+// Report holds no secret, and no text of a caller's but the names of callers and batches.
+type Report struct {
+	At      time.Time     `json:"at"`
+	StoreUp bool          `json:"store_up"`
+	Step    float64       `json:"step_seconds"` // of each vendor's series
+	Vendors []Vendor      `json:"vendors"`
+	Batches []*jobs.Batch `json:"batches"`
+}
+
+// Vendor is one vendor's part of a Report. Durations are in seconds.
+type Vendor struct {
+	Name   string `json:"name"`
+	Mode   string `json:"mode"`
+	Level  Level  `json:"level"`
+	Health string `json:"health"`
+
+	Waiting        int     `json:"waiting"`
+	OldestWait     float64 `json:"oldest_wait"`
+	InFlight       int     `json:"in_flight"`
+	PeakInFlight   int     `json:"peak_in_flight"`
+	Keys           int     `json:"keys"`
+	Breaker        string  `json:"breaker"`
+	OperatorPaused bool    `json:"operator_paused"`
+	PausedFor      float64 `json:"paused_for"` // by the vendor, in some scope
+
+	Limits []Limit     `json:"limits"`
+	Jobs   jobs.Counts `json:"jobs"` // nil if it has none, or the store did not say
+	stats.Snapshot
+}
+
+// Limit is a rate, a concurrency cap or a reported quota, as its fullest key has it.
+type Limit struct {
+	Name      string `json:"name"`
+	Size      int64  `json:"size"` // zero if the vendor did not report it
+	Remaining int64  `json:"remaining"`
+	Key       string `json:"key,omitempty"`
+	Blocked   int64  `json:"blocked"` // calls that it made wait, or deferred
+}
+
+// Fullest returns the limit with the smallest part left, or nil.
+func (v *Vendor) Fullest() (fullest *Limit) {
+	left := func(l *Limit) float64 { return float64(l.Remaining) / float64(max(1, l.Size, l.Remaining)) }
+	for i := range v.Limits {
+		if l := &v.Limits[i]; fullest == nil || left(l) < left(fullest) {
+			fullest = l
+		}
+	}
+	return fullest
+}
+
+// Report looks at the node now.
+func (n *Node) Report(ctx context.Context) *Report {
+	ctx, cancel := context.WithTimeout(ctx, storePatience)
+	defer cancel()
+	r := &Report{At: time.Now(), StoreUp: n.StoreUp(), Step: stats.Step.Seconds(), Vendors: n.vendors(ctx), Batches: []*jobs.Batch{}}
+	if n.Jobs != nil {
+		batches, _ := n.Jobs.Batches(ctx) // StoreUp tells of a failure
+		r.Batches = append(r.Batches, batches...)
+	}
+	return r
+}
+
+func (n *Node) vendors(ctx context.Context) []Vendor {
+	all := make([]Vendor, 0, len(n.Vendors))
+	for _, name := range slices.Sorted(maps.Keys(n.Vendors)) {
+		all = append(all, n.vendor(ctx, name))
+	}
+	return all
+}
+
+func (n *Node) vendor(ctx context.Context, name string) Vendor {
+	source := n.Vendors[name]
+	config, s := source.Config(), source.Gate().Status()
+	v := Vendor{
+		Name: name, Mode: "enforce", Waiting: s.Waiting, OldestWait: s.OldestWait.Seconds(), Keys: s.Keys,
+		Breaker: s.Breaker, OperatorPaused: s.Paused, PausedFor: s.Pause.Seconds(),
+		Limits: []Limit{}, Snapshot: source.Gate().Stats().Snapshot(time.Now()),
+	}
+	v.InFlight, v.PeakInFlight = source.InFlight()
+	for _, g := range s.Gauges {
+		l := Limit{Name: g.Name, Size: g.Size, Remaining: g.Remaining, Blocked: v.Blocked[g.Name]}
+		if g.Key.Counted() {
+			l.Key = g.Key.String()
+		}
+		v.Limits = append(v.Limits, l)
+	}
+	if config.Jobs != nil {
+		if counts, err := n.Jobs.Counts(ctx, name); err == nil {
+			v.Jobs = counts
+		}
+	}
+	if config.Observe {
+		v.Mode, v.Waiting, v.OldestWait = "observe", 0, 0 // those that wait are only shadows
+	}
+	v.Level, v.Health = health(&v, &s, config.Policy.Rules.Share > 0, n.StoreUp())
+	return v
+}

@@ -41,26 +41,29 @@ func TestWorkersShareOneRate(t *testing.T) {
 
 // BenchmarkSharedRate measures what the default margin costs, and whether it is enough.
 func BenchmarkSharedRate(b *testing.B) {
-	benchmarkQuota(b, func(calls int) testvendor.Arrivals { return shareRate(b, calls) })
+	reportQuota(b, shareRate(b, quotaCalls))
 }
 
-// benchmarkQuota judges a run at 50/s. The share of the quota is the ideal time, over
-// the time taken, from each call of the first window to its counterpart in the last.
-func benchmarkQuota(b *testing.B, run func(calls int) testvendor.Arrivals) {
-	const limit, windows = 50, 12
-	var ideal, taken time.Duration
-	over := 0
-	for b.Loop() {
-		got := run(limit * (windows + 1))
-		over += got.Over(limit, time.Second)
-		for i := range limit {
-			ideal += windows * time.Second
-			taken += got[i+limit*windows].Time.Sub(got[i].Time)
-		}
+// A run that measures the use of a quota of 50/s has twelve windows after the first.
+const (
+	quotaWindows = 12
+	quotaCalls   = 50 * (quotaWindows + 1)
+)
+
+// quotaUsed is the ideal time, over the time taken, from each call of the first
+// window to its counterpart in the last.
+func quotaUsed(got testvendor.Arrivals) float64 {
+	var taken time.Duration
+	for i := range 50 {
+		taken += got[i+50*quotaWindows].Time.Sub(got[i].Time)
 	}
+	return 50 * quotaWindows / taken.Seconds()
+}
+
+func reportQuota(b *testing.B, got testvendor.Arrivals) {
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(100*ideal.Seconds()/taken.Seconds(), "%quota-used")
-	b.ReportMetric(float64(over), "calls-over")
+	b.ReportMetric(100*quotaUsed(got), "%quota-used")
+	b.ReportMetric(float64(got.Over(50, time.Second)), "calls-over")
 }
 
 func TestCallsToAnIdleQuotaGoAtOnce(t *testing.T) {

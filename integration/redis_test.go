@@ -85,7 +85,7 @@ func TestNodesShareARateAndNoneStarves(t *testing.T) {
 
 // BenchmarkRateAcrossNodes is BenchmarkSharedRate on three nodes, one of which has four fifths of the load.
 func BenchmarkRateAcrossNodes(b *testing.B) {
-	benchmarkQuota(b, func(calls int) testvendor.Arrivals { return shareAcross(b, [3]int{120, 15, 15}, calls) })
+	reportQuota(b, shareAcross(b, [3]int{120, 15, 15}, quotaCalls))
 }
 
 func TestASlotIsHeldAcrossNodesUntilItsNodeDies(t *testing.T) {

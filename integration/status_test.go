@@ -35,11 +35,16 @@ func (n *node) status() vendorStatus {
 	return decode[report](n.tb, n.get("/status", "Accept: application/json").want(n.tb, http.StatusOK).body).Vendors[0]
 }
 
-// metrics returns Outpace's own lines from the admin API.
+func (n *node) allMetrics() string {
+	n.tb.Helper()
+	return send(newRequest(n.tb, http.MethodGet, "http://"+n.admin+"/metrics", "")).want(n.tb, http.StatusOK).body
+}
+
+// metrics returns Outpace's own lines.
 func (n *node) metrics() string {
 	n.tb.Helper()
 	var own strings.Builder
-	for line := range strings.Lines(send(newRequest(n.tb, http.MethodGet, "http://"+n.admin+"/metrics", "")).want(n.tb, http.StatusOK).body) {
+	for line := range strings.Lines(n.allMetrics()) {
 		if strings.Contains(line, "outpace_") {
 			own.WriteString(line)
 		}

@@ -49,13 +49,17 @@ func needNode(tb testing.TB) {
 	if err == nil {
 		_, err = os.Stat("node_modules")
 	}
-	switch {
-	case err == nil:
-	case os.Getenv("CI") == "true":
-		tb.Fatal(err)
-	default:
-		tb.Skipf(`needs Node, and "npm ci" in integration/sdks: %v`, err)
+	if err != nil {
+		lack(tb, `needs Node, and "npm ci" in integration/clients: `+err.Error())
 	}
+}
+
+func lack(tb testing.TB, why string) {
+	tb.Helper()
+	if os.Getenv("CI") == "true" {
+		tb.Fatal(why)
+	}
+	tb.Skip(why)
 }
 
 // startSpent runs a proxy that defers every call for the next hour.

@@ -13,8 +13,6 @@ import (
 	"time"
 
 	"github.com/chromedp/cdproto/emulation"
-	"github.com/chromedp/cdproto/log"
-	"github.com/chromedp/cdproto/runtime"
 	"github.com/chromedp/chromedp"
 )
 
@@ -49,30 +47,27 @@ func startBrowser(t *testing.T) *browser {
 	tab, closeTab := chromedp.NewContext(process)
 	t.Cleanup(closeTab)
 	b := &browser{t: t, tab: tab}
-	chromedp.ListenTarget(tab, b.hear)
+	console := chromedp.Console(tab)
+	go func() { // it ends with the tab
+		for message, err := range console {
+			if err != nil {
+				return
+			}
+			b.mu.Lock()
+			b.errors = append(b.errors, message.String())
+			b.mu.Unlock()
+		}
+	}()
 	return b
 }
 
-func (b *browser) hear(event any) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	switch e := event.(type) {
-	case *runtime.EventExceptionThrown:
-		b.errors = append(b.errors, e.ExceptionDetails.Error())
-	case *runtime.EventConsoleAPICalled:
-		b.errors = append(b.errors, "console."+string(e.Type))
-	case *log.EventEntryAdded:
-		if e.Entry.Level == log.LevelError {
-			b.errors = append(b.errors, e.Entry.Text)
-		}
-	}
-}
-
-func (b *browser) run(actions ...chromedp.Action) {
+func do[T any](b *browser, action chromedp.Action[T]) T {
 	b.t.Helper()
-	if err := chromedp.Run(b.tab, actions...); err != nil {
+	value, err := chromedp.Run(b.tab, action)
+	if err != nil {
 		b.t.Fatal(err)
 	}
+	return value
 }
 
 // await waits until the page shows every part.
@@ -84,15 +79,14 @@ func (b *browser) await(parts ...string) {
 			if time.Now().After(deadline) {
 				b.t.Fatalf("the page never showed %q:\n%s", part, text)
 			}
-			b.run(chromedp.Evaluate("document.body.innerText", &text))
+			text = do(b, chromedp.Evaluate[string]("document.body.innerText"))
 		}
 	}
 }
 
 func (b *browser) wantTrue(expression string) {
 	b.t.Helper()
-	var got bool
-	if b.run(chromedp.Evaluate(expression, &got)); !got {
+	if !do(b, chromedp.Evaluate[bool](expression)) {
 		b.t.Errorf("want %s", expression)
 	}
 }
@@ -100,13 +94,14 @@ func (b *browser) wantTrue(expression string) {
 // look checks that the page fits a screen.
 func (b *browser) look(name string, width int64, scheme string) {
 	b.t.Helper()
-	var picture []byte
-	b.run(chromedp.EmulateViewport(width, 600),
-		emulation.SetEmulatedMedia().WithFeatures([]*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}}))
+	do(b, chromedp.EmulateViewport(width, 600))
+	media := emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}}}
+	if _, err := chromedp.Call(b.tab, emulation.SetEmulatedMedia, media); err != nil {
+		b.t.Fatal(err)
+	}
 	b.wantTrue("document.documentElement.scrollWidth <= innerWidth")
 	if *screenshots != "" {
-		b.run(chromedp.FullScreenshot(&picture, 100))
-		if err := os.WriteFile(filepath.Join(*screenshots, name+".png"), picture, 0o600); err != nil {
+		if err := os.WriteFile(filepath.Join(*screenshots, name+".png"), do(b, chromedp.FullScreenshot(100)), 0o600); err != nil {
 			b.t.Fatal(err)
 		}
 	}
@@ -135,7 +130,8 @@ func TestThePageFollowsTheServer(t *testing.T) {
 			w.WriteHeader(http.StatusInternalServerError)
 		}
 	}, "concurrency 4", "jobs", "limit search /search {\nrate 3/h\n}", "breaker {\nfailures 2\ncooldown 10m\n}")
-	b.run(chromedp.Navigate(p.status), chromedp.Evaluate("window.loadedOnce = true", nil))
+	do(b, chromedp.Navigate(p.status))
+	b.wantTrue("window.loadedOnce = true")
 	b.await("Idle", "0 of 3 used")
 
 	for range 5 {
@@ -147,7 +143,7 @@ func TestThePageFollowsTheServer(t *testing.T) {
 			"Prefer": {"respond-async"}, "Outpace-Batch": {"<i>june</i>"}, "Outpace-Not-Before": {delay},
 		})
 	}
-	b.await("<i>june</i>", "1 of 2 ended", `\u{9b}2J`)
+	b.await("<i>june</i>", "1 of 2 ended", "about 60 min left", `\u{9b}2J`)
 	for range 2 {
 		callAs(t, "billing", p.prefixed+"/broken", nil)
 	}

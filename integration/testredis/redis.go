@@ -102,6 +102,9 @@ func (s *Server) Kill() {
 	}
 }
 
+// PID is the process's id.
+func (s *Server) PID() int { return s.process.Process.Pid }
+
 // Freeze stops the server with its connections open, until Thaw.
 func (s *Server) Freeze() { s.signal(syscall.SIGSTOP) }
 

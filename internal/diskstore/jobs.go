@@ -126,6 +126,20 @@ func (s *jobStore) Scan(_ context.Context, after, before string, most int) (name
 	return names, err
 }
 
+func (s *jobStore) Last(_ context.Context, before string) (last string, err error) {
+	err = s.db.View(func(tx *bbolt.Tx) error {
+		c := tx.Bucket(indexBucket).Cursor()
+		back := c.Prev
+		if next, _ := c.Seek([]byte(before)); next == nil {
+			back = c.Last
+		}
+		name, _ := back()
+		last = string(name)
+		return nil
+	})
+	return last, err
+}
+
 func (s *jobStore) Counts(_ context.Context, names ...string) ([]int64, error) {
 	counts := make([]int64, len(names))
 	return counts, s.db.View(func(tx *bbolt.Tx) error {

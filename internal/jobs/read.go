@@ -117,17 +117,23 @@ func (r *Runner) Batch(ctx context.Context, name string) (*Batch, error) {
 	} else if len(first) == 0 || name == "" {
 		return nil, ErrNoBatch
 	}
-	job, err := r.Get(ctx, idsOf(first)[0])
+	last, err := r.store.Last(ctx, past(group))
 	if err != nil {
 		return nil, err
 	}
+	ends, err := r.read(ctx, idsOf([]string{first[0], max(first[0], last)})...)
+	if err != nil {
+		return nil, err
+	} else if slices.Contains(ends, nil) {
+		return nil, ErrChanged // one has just been deleted
+	}
 	counts, err := r.count(ctx, group)
-	return &Batch{name, job.Vendor, counts, r.eta(job, counts)}, err
+	return &Batch{name, ends[0].Vendor, counts, r.eta(ends[0], ends[1], counts)}, err
 }
 
 // eta goes by the batch's pace since its first job ended, but is never sooner
-// than the vendor's rates allow: a burst at the start says nothing of the rest.
-func (r *Runner) eta(first *Job, counts Counts) *int64 {
+// than the vendor's rates allow, or than its last job may run.
+func (r *Runner) eta(first, last *Job, counts Counts) *int64 {
 	now, left, total := r.now(), counts.Left(), counts.Total()
 	if left == 0 {
 		return new(int64)
@@ -142,6 +148,9 @@ func (r *Runner) eta(first *Job, counts Counts) *int64 {
 	var guesses []float64
 	if done := total - left; done > 0 && elapsed > 0 {
 		guesses = append(guesses, elapsed*float64(left)/float64(done))
+	}
+	if last.State == Waiting && last.NextRun.After(now) {
+		guesses = append(guesses, last.NextRun.Sub(now).Seconds())
 	}
 	if p := r.policy(first.Vendor); p != nil {
 		for _, rate := range p.Rates {

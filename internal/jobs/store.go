@@ -17,6 +17,8 @@ type Store interface {
 	Get(ctx context.Context, keys ...string) ([][]byte, error)
 	// Scan returns the first names of the index that are above after and below before.
 	Scan(ctx context.Context, after, before string, most int) ([]string, error)
+	// Last returns the last name below before, or an empty one.
+	Last(ctx context.Context, before string) (string, error)
 	// Counts returns the value of each counter.
 	Counts(ctx context.Context, names ...string) ([]int64, error)
 	// Apply makes the whole change, durably, or none of it.

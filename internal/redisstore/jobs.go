@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -61,6 +62,11 @@ func (j *jobStore) Get(ctx context.Context, keys ...string) ([][]byte, error) {
 
 func (j *jobStore) Scan(ctx context.Context, after, before string, most int) ([]string, error) {
 	return j.run(ctx, []string{"scan", after, before, strconv.Itoa(most)})
+}
+
+func (j *jobStore) Last(ctx context.Context, before string) (string, error) {
+	names, err := j.run(ctx, []string{"last", before})
+	return strings.Join(names, ""), err
 }
 
 func (j *jobStore) Counts(ctx context.Context, names ...string) ([]int64, error) {

@@ -19,6 +19,8 @@ elseif op == 'counts' then
   return reply(redis.call('HMGET', counts, unpack(ARGV, 2)))
 elseif op == 'scan' then
   return reply(redis.call('ZRANGEBYLEX', index, '(' .. ARGV[2], '(' .. ARGV[3], 'LIMIT', 0, ARGV[4]))
+elseif op == 'last' then
+  return reply(redis.call('ZREVRANGEBYLEX', index, '(' .. ARGV[2], '-', 'LIMIT', 0, 1))
 end
 
 -- The rest of the arguments are triples, and those that can refuse come first.

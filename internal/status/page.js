@@ -90,7 +90,7 @@ function section(title, ...content) {
 
 function callers(all) {
 	const row = (tag, ...cells) => el("tr", "", ...cells.map((cell) => el(tag, "", cell)));
-	return all.length > 0 && section("Heaviest callers of late",
+	return all.length > 0 && section("Heaviest recent callers",
 		el("table", "", row("th", "Caller", "Calls", "Deferred"), ...all.map((c) => row("td", name(c.name), number(c.calls), number(c.deferred)))));
 }
 

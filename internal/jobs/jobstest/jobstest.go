@@ -66,6 +66,9 @@ func index(s store) {
 	s.apply(jobs.Change{Remove: []string{"b/1", "none"}, Add: []string{"b/2"}}, nil)
 	expect[[]string](s, `["b/10" "b/2"]`)(s.Scan(s.t.Context(), "b/", "c", 10))
 	expect[[]string](s, `[]`)(s.Scan(s.t.Context(), "c", "a", 10))
+	for before, want := range map[string]string{"a": "", "c": "b/2", "b/3": "b/2", "z": "c"} {
+		expect[string](s, want)(s.Last(s.t.Context(), before))
+	}
 }
 
 func refusals(s store) {

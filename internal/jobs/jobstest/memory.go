@@ -48,6 +48,16 @@ func (m *Memory) Scan(_ context.Context, after, before string, most int) ([]stri
 	return slices.Clone(m.index[from:max(from, min(to, from+most))]), nil
 }
 
+// Last implements jobs.Store.
+func (m *Memory) Last(_ context.Context, before string) (string, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if i, _ := slices.BinarySearch(m.index, before); i > 0 {
+		return m.index[i-1], nil
+	}
+	return "", nil
+}
+
 // Counts implements jobs.Store.
 func (m *Memory) Counts(_ context.Context, names ...string) (counts []int64, _ error) {
 	m.mu.Lock()

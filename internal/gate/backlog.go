@@ -73,10 +73,11 @@ func (b *backlog) add(now time.Time, c *call.Call, block *ledger.Block) (time.Du
 }
 
 // touch notes that the limits of a granted call are not idle.
-func (b *backlog) touch(now time.Time, c *call.Call) {
+func (b *backlog) touch(c *call.Call) {
 	if b.size.Load() == 0 {
 		return
 	}
+	now := time.Now()
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, charge := range c.Charges {

@@ -157,7 +157,7 @@ func (g *Gate) try(ctx context.Context, c *call.Call, deadline time.Time) (*Pass
 		}
 		return g.blocked(c, block)
 	}
-	g.backlog.touch(time.Now(), c)
+	g.backlog.touch(c)
 	return &Pass{gate: g, policy: p, call: c, grant: grant, permit: permit, seat: g.levels.enter(p, &c.Claim)}, nil, nil
 }
 

@@ -53,18 +53,22 @@ type attempt struct {
 	cancel   context.CancelCauseFunc
 	flight   *flight
 	place    *list.Element
-	caller   http.ResponseWriter // once the answer is being relayed
+	start    time.Time
+	answer   answer
 
-	mu        sync.Mutex // guards the fields below
-	connected bool       // from here on, the request may have been written
-	written   bool
-	returned  bool // RoundTrip has
-	timer     *time.Timer
-	expiry    error // what the timer stands for
+	mu         sync.Mutex // guards the fields below
+	connected  bool       // from here on, the request may have been written
+	written    bool
+	returned   bool // RoundTrip has
+	timer      *time.Timer
+	expiry     error         // what to cancel with when due, or nil
+	due, armed time.Duration // from start; armed is when the timer runs out, or zero
+	ended      bool
+	caller     http.ResponseWriter // once the answer is being relayed
 }
 
 func newAttempt(ctx context.Context, pass pass, charges []call.Charge, timeouts Timeouts) *attempt {
-	a := &attempt{pass: pass, charges: charges, timeouts: timeouts}
+	a := &attempt{pass: pass, charges: charges, start: time.Now(), timeouts: timeouts}
 	ctx, a.cancel = context.WithCancelCause(context.WithValue(ctx, attemptKey{}, a))
 	a.ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
 		GetConn:      func(string) { a.vetoResend() },
@@ -133,22 +137,43 @@ func (a *attempt) watch(d time.Duration, cause error) {
 	a.setTimer(d, cause)
 }
 
+// setTimer moves the timer only to an earlier time. Most attempts end before it
+// first runs out, and so never move it.
 func (a *attempt) setTimer(d time.Duration, cause error) {
-	switch {
-	case d > 0 && a.timer == nil:
-		a.expiry, a.timer = cause, time.AfterFunc(d, a.expire)
-	case d > 0:
-		a.expiry = cause
+	if a.expiry = nil; d <= 0 || a.ended {
+		return
+	}
+	a.expiry, a.due = cause, time.Since(a.start)+d
+	if a.timer == nil {
+		a.timer, a.armed = time.AfterFunc(d, a.expire), a.due
+	} else if a.armed == 0 || a.due < a.armed {
 		a.timer.Reset(d)
-	case a.timer != nil:
-		a.timer.Stop()
+		a.armed = a.due
 	}
 }
 
 func (a *attempt) expire() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.cancel(a.expiry)
+	if a.armed = 0; a.expiry == nil {
+		return
+	}
+	if left := a.due - time.Since(a.start); left > 0 {
+		a.setTimer(left, a.expiry)
+	} else {
+		a.cancel(a.expiry)
+	}
+}
+
+// end is called once, before the attempt's slot is freed.
+func (a *attempt) end() {
+	a.cancel(nil)
+	a.flight.remove(a)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.ended = true; a.timer != nil {
+		a.timer.Stop()
+	}
 }
 
 // fault names the failure of an attempt that got no answer, and says whether

@@ -107,9 +107,6 @@ func (x *exchange) run(ctx context.Context) (*answer, error) {
 			}
 			return last.answer, last.err
 		}
-		if x.attempts == 0 {
-			x.vendor.retries.Call(time.Now())
-		}
 		last = x.attempt(ctx, pass)
 		again, err := x.again(ctx, last)
 		if err != nil {
@@ -161,7 +158,9 @@ func (x *exchange) attempt(ctx context.Context, pass pass) (r result) {
 	x.attempts++
 	a := newAttempt(ctx, pass, x.description.Charges, x.config.Timeouts)
 	x.vendor.flight.add(a)
-	start := time.Now()
+	if x.attempts == 1 && !x.job {
+		x.vendor.retries.Call(a.start)
+	}
 	response, err := a.send(x.config.Transport, x.Out, &x.body)
 	now, counted := time.Now(), stats.Attempt{Retry: x.attempts > 1 || x.retried}
 	if err != nil {
@@ -170,7 +169,7 @@ func (x *exchange) attempt(ctx context.Context, pass pass) (r result) {
 		counted.Status = cmp.Or(string(fault), "aborted")
 	} else {
 		r = x.answered(ctx, now, a, response)
-		counted.Status, counted.Latency = strconv.Itoa(response.StatusCode), now.Sub(start)
+		counted.Status, counted.Latency = strconv.Itoa(response.StatusCode), now.Sub(a.start)
 	}
 	counted.Written, counted.Throttled = r.outcome != call.NotSent, r.outcome == call.Refused
 	x.vendor.gate.Stats().Attempt(now, counted)
@@ -179,7 +178,8 @@ func (x *exchange) attempt(ctx context.Context, pass pass) (r result) {
 }
 
 func (x *exchange) answered(ctx context.Context, now time.Time, a *attempt, response *http.Response) result {
-	ans := &answer{Response: response, attempt: a}
+	ans := &a.answer
+	ans.Response, ans.attempt = response, a
 	heard := dialect.Answer{Status: response.StatusCode, Header: response.Header, At: now, Body: ans.peek}
 	ans.verdict = x.config.Dialect.Read(heard, x.config.Learn)
 	ans.verdict.Wait = min(ans.verdict.Wait, x.config.MaxPause)

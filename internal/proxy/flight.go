@@ -17,7 +17,7 @@ var errReleased = errors.New("an operator released the slot")
 
 // flight lists a vendor's attempts that hold slots, so that they can be aborted.
 type flight struct {
-	mu       sync.Mutex // guards the fields below, and the attempts' callers
+	mu       sync.Mutex // guards the fields below; taken before an attempt's
 	attempts list.List
 	peak     int
 }
@@ -29,19 +29,25 @@ func (f *flight) add(a *attempt) {
 	f.peak = max(f.peak, f.attempts.Len())
 }
 
+func (f *flight) remove(a *attempt) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.attempts.Remove(a.place)
+}
+
 // relayingTo lets an abort break off the writing of the answer to a caller that does not read it.
 func (a *attempt) relayingTo(w http.ResponseWriter) {
-	a.flight.mu.Lock()
-	defer a.flight.mu.Unlock()
+	a.mu.Lock()
+	defer a.mu.Unlock()
 	a.caller = w
 }
 
-// end is called once, before the attempt's slot is freed.
-func (a *attempt) end() {
-	a.cancel(nil)
-	a.flight.mu.Lock()
-	defer a.flight.mu.Unlock()
-	a.flight.attempts.Remove(a.place)
+func (a *attempt) abort() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.cancel(errReleased); a.caller != nil {
+		_ = http.NewResponseController(a.caller).SetWriteDeadline(time.Now()) // one without deadlines has no socket to stall
+	}
 }
 
 // abort aborts the attempts that have one of the keys, or all if there are none.
@@ -50,12 +56,9 @@ func (f *flight) abort(keys []string) (aborted int) {
 	defer f.mu.Unlock()
 	for place := f.attempts.Front(); place != nil; place = place.Next() {
 		a := place.Value.(*attempt)
-		if len(keys) > 0 && !slices.ContainsFunc(a.charges, func(c call.Charge) bool { return slices.Contains(keys, c.Key.String()) }) {
-			continue
-		}
-		aborted++
-		if a.cancel(errReleased); a.caller != nil {
-			_ = http.NewResponseController(a.caller).SetWriteDeadline(time.Now()) // one without deadlines has no socket to stall
+		if len(keys) == 0 || slices.ContainsFunc(a.charges, func(c call.Charge) bool { return slices.Contains(keys, c.Key.String()) }) {
+			a.abort()
+			aborted++
 		}
 	}
 	return aborted

@@ -20,7 +20,7 @@ const loadEvery = time.Second
 
 // hostLoad is the last reading of the load.
 type hostLoad struct {
-	mu      sync.Mutex
+	mu      sync.Mutex // held during a reading too, so that no call slips by on the one before
 	readAt  time.Time
 	held    bool
 	timer   *time.Timer // runs while held, since then no call asks
@@ -30,36 +30,42 @@ type hostLoad struct {
 func (g *Gate) tooBusy() bool {
 	h := &g.load
 	h.mu.Lock()
-	due, held := !h.held && time.Since(h.readAt) >= loadEvery, h.held
-	if due {
-		h.readAt = time.Now()
+	defer h.mu.Unlock()
+	if !h.held && time.Since(h.readAt) >= loadEvery {
+		g.readLoad()
 	}
-	h.mu.Unlock()
-	return held || due && g.readLoad()
+	return h.held
 }
 
-// readLoad reports whether background calls are held. A load that cannot be read holds none.
-func (g *Gate) readLoad() (held bool) {
-	p, h := g.policy.Load(), &g.load
-	fields := []zap.Field{zap.String("vendor", g.vendor)}
-	if p.MaxLoad != nil {
-		load, err := p.MaxLoad.Average()
-		held = err == nil && load > p.MaxLoad.Max
-		fields = append(fields, zap.Float64("load", load), zap.Float64("max_load", p.MaxLoad.Max))
-	}
+func (g *Gate) rereadLoad() {
+	h := &g.load
 	h.mu.Lock()
-	was := h.held
-	if h.held = held; held && !h.stopped {
-		h.timer = time.AfterFunc(loadEvery, func() { g.readLoad() })
-	}
+	g.readLoad()
+	held := h.held
 	h.mu.Unlock()
-	if held && !was {
-		p.Log.Warn("background work held", fields...)
-	} else if was && !held {
-		p.Log.Info("background work resumed", fields...)
+	if !held {
 		g.wake(call.Resource{Kind: call.OfLoad})
 	}
-	return held
+}
+
+// readLoad needs the load's lock. A load that cannot be read holds no call.
+func (g *Gate) readLoad() {
+	p, h := g.policy.Load(), &g.load
+	was, fields := h.held, []zap.Field{zap.String("vendor", g.vendor)}
+	h.held, h.readAt = false, time.Now()
+	if p.MaxLoad != nil {
+		load, err := p.MaxLoad.Average()
+		h.held = err == nil && load > p.MaxLoad.Max
+		fields = append(fields, zap.Float64("load", load), zap.Float64("max_load", p.MaxLoad.Max))
+	}
+	if h.held && !h.stopped {
+		h.timer = time.AfterFunc(loadEvery, g.rereadLoad)
+	}
+	if h.held && !was {
+		p.Log.Warn("background work held", fields...)
+	} else if was && !h.held {
+		p.Log.Info("background work resumed", fields...)
+	}
 }
 
 func (h *hostLoad) isHeld() bool {

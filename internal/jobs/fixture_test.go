@@ -167,7 +167,7 @@ func (n *node) submit(d *jobs.Draft) string {
 func (n *node) want(id string, state jobs.State, attempts int) *jobs.Job {
 	n.t.Helper()
 	synctest.Wait()
-	job, err := n.Runner.Get(n.t.Context(), id)
+	job, err := n.Get(n.t.Context(), id)
 	if err != nil || job.State != state || job.Attempts != attempts {
 		n.t.Fatalf("got %+v, %v; want %s after %d attempts", job, err, state, attempts)
 	}

@@ -115,7 +115,9 @@ func TestNodesRestoreAStore(t *testing.T) {
 	})
 	bubble(t, "that is hours behind", func(t *testing.T) {
 		s, n := cluster(t, 2, limited(0, 0, "20/day"))
+		s.mu.Lock()
 		s.compactEvery = 1000
+		s.mu.Unlock()
 		n[0].send(t, 5)
 		time.Sleep(20 * time.Minute)
 		old := s.backup()

@@ -92,12 +92,25 @@ func (b *body) whole() bool { return b.rest == nil }
 func (b *body) open() io.ReadCloser {
 	switch {
 	case !b.whole():
-		return io.NopCloser(io.MultiReader(bytes.NewReader(b.data), b.rest))
+		start := bytes.NewReader(b.data)
+		b.data = nil
+		return io.NopCloser(io.MultiReader(start, releaser{b.lease}, b.rest))
 	case len(b.data) == 0:
 		return nil
 	default:
 		return io.NopCloser(bytes.NewReader(b.data))
 	}
+}
+
+// releaser is an empty reader that releases a lease, if there is one. The start of
+// a body is not needed once it is sent, however slowly the rest may follow.
+type releaser struct{ *lease }
+
+func (r releaser) Read([]byte) (int, error) {
+	if r.lease != nil {
+		r.release()
+	}
+	return 0, io.EOF
 }
 
 // close frees the memory, and keeps the transport from reading the caller's

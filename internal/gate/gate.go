@@ -145,7 +145,8 @@ func (g *Gate) try(ctx context.Context, c *call.Call, deadline time.Time) (*Pass
 	}
 	permit, block := g.breakers.allow(p, c.Host)
 	if block != nil {
-		return g.blocked(c, block)
+		block, err := g.blocked(c, block)
+		return nil, block, err
 	}
 	asking, cancel := within(ctx, deadline)
 	defer cancel()
@@ -155,7 +156,8 @@ func (g *Gate) try(ctx context.Context, c *call.Call, deadline time.Time) (*Pass
 		if err != nil {
 			return nil, nil, g.storeDown(ctx)
 		}
-		return g.blocked(c, block)
+		block, err = g.blocked(c, block)
+		return nil, block, err
 	}
 	g.backlog.touch(c)
 	return &Pass{gate: g, policy: p, call: c, grant: grant, permit: permit, seat: g.levels.enter(p, &c.Claim)}, nil, nil
@@ -170,11 +172,11 @@ func within(ctx context.Context, deadline time.Time) (context.Context, context.C
 	return ctx, func() {}
 }
 
-func (g *Gate) blocked(c *call.Call, block *ledger.Block) (*Pass, *ledger.Block, error) {
+func (g *Gate) blocked(c *call.Call, block *ledger.Block) (*ledger.Block, error) {
 	if immediate(block) {
-		return nil, nil, g.deferral(c, block)
+		return nil, g.deferral(c, block)
 	}
-	return nil, block, nil
+	return block, nil
 }
 
 // immediate reports whether a block defers calls whatever their budget.

@@ -38,7 +38,8 @@ type running struct {
 const peerPause = "3s"
 
 var contenders = []contender{
-	{"reverse_proxy", startReverseProxy},
+	{"reverse_proxy", startTunedReverseProxy},
+	{"reverse_proxy, defaults", func(b *testing.B, vendor string, _ int) running { return startReverseProxy(b, vendor) }},
 	{"Outpace", func(b *testing.B, vendor string, rate int) running {
 		return startOutpace(b, "", vendor, fmt.Sprintf("rate %d/s", rate))
 	}},
@@ -63,11 +64,15 @@ func startOutpace(b *testing.B, store, vendor, rates string) running {
 	return running{"http://" + n.addr + "/", []int{n.process.Process.Pid}}
 }
 
-func startReverseProxy(b *testing.B, vendor string, rate int) running {
+func startTunedReverseProxy(b *testing.B, vendor string, rate int) running {
 	options := []string{block("transport http", "keepalive_idle_conns_per_host 256", "max_conns_per_host 1000", "compression off")}
 	if rate < unreached {
 		options = append(options, "unhealthy_status 429", "fail_duration "+peerPause) // which costs speed
 	}
+	return startReverseProxy(b, vendor, options...)
+}
+
+func startReverseProxy(b *testing.B, vendor string, options ...string) running {
 	addr := loopback.FreeAddr(b)
 	return startProgram(b, addr, "{\nadmin off\n}\n"+siteBlock(addr, block("reverse_proxy "+vendor, options...)), binary, "run", "--adapter", "caddyfile", "--config")
 }
@@ -87,16 +92,17 @@ func startNginxProxy(b *testing.B, vendor string, rate int) running {
 	if rate == unreached {
 		queue = "burst=1000000 nodelay"
 	}
-	// A lone server is never marked as failed, hence the second.
+	// A 429 marks a server as failed only if there is another to try, so a backup refuses the calls.
 	return startNginx(b, addr, "auto", fmt.Sprintf(`limit_req_zone $server_port zone=rate:1m rate=%dr/s;
-		upstream vendor { zone vendor 64k; server %s max_conns=1000 fail_timeout=%s; server %[2]s down; keepalive 256; keepalive_requests 100000000; }
+		upstream vendor { zone vendor 64k; server %s max_conns=1000 fail_timeout=%s; server %[6]s backup; keepalive 256; keepalive_requests 100000000; }
+		server { listen %[6]s; return 503; }
 		server {
 			listen %[4]s reuseport;
 			location / {
-				limit_req zone=rate %s;
-				proxy_pass http://vendor; proxy_http_version 1.1; proxy_set_header Connection ""; proxy_next_upstream http_429;
+				limit_req zone=rate %[5]s;
+				proxy_pass http://vendor; proxy_http_version 1.1; proxy_set_header Connection ""; proxy_next_upstream http_429 non_idempotent;
 			}
-		}`, rate, vendor, peerPause, addr, queue))
+		}`, rate, vendor, peerPause, addr, queue, loopback.FreeAddr(b)))
 }
 
 // startHAProxy delays connections, not requests. The callers that reach the rate open one for each call.
@@ -156,10 +162,10 @@ const unreached = 1_000_000
 
 var wrkFigures = regexp.MustCompile(`(?s)50%\s+(\S+).*99%\s+(\S+)\s+(\d+) requests.*Requests/sec:\s+(\S+)`)
 
-// wrk returns calls a second, and in microseconds the CPU for each and the p50 and p99.
-func (r running) wrk(b *testing.B, connections int, length string) (rate, cpu, p50, p99 float64) {
+// wrk runs for a second, and returns calls a second, and in microseconds the CPU for each and the p50 and p99.
+func (r running) wrk(b *testing.B, connections int) (rate, cpu, p50, p99 float64) {
 	before := r.usage()
-	out, err := exec.Command("wrk", "-t1", fmt.Sprint("-c", connections), "-d"+length, "--latency", r.url).CombinedOutput()
+	out, err := exec.Command("wrk", "-t1", fmt.Sprint("-c", connections), "-d1s", "--latency", r.url).CombinedOutput()
 	figures := wrkFigures.FindStringSubmatch(string(out))
 	if figures == nil || strings.Contains(string(out), "Non-2xx") || strings.Contains(string(out), "Socket errors") {
 		b.Fatalf("wrk: %v\n%s", err, out)
@@ -171,7 +177,11 @@ func (r running) wrk(b *testing.B, connections int, length string) (rate, cpu, p
 	return numberIn(figures[4]), float64(r.usage().cpu-before.cpu) / 1e3 / numberIn(figures[3]), micros(figures[1]), micros(figures[2])
 }
 
-func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
+func quartile(values []float64, n int) float64 {
+	return slices.Sorted(slices.Values(values))[n*len(values)/4]
+}
+
+func median(values []float64) float64 { return quartile(values, 2) }
 
 // BenchmarkPeers prints the tables of docs/performance.md. It needs wrk, nginx, haproxy and redis-server.
 func BenchmarkPeers(b *testing.B) {
@@ -185,41 +195,48 @@ func BenchmarkPeers(b *testing.B) {
 }
 
 func compareSpeed(b *testing.B) {
-	const rounds = 5
+	const rounds, latencyRounds = 41, 9
 	addr := loopback.FreeAddr(b)
 	direct := startNginx(b, addr, "1", fmt.Sprintf(`server { listen %s; location / { return 200 "%s"; } }`, addr, strings.Repeat("x", 1024)))
 	proxies, results := make([]running, len(contenders)), make([]struct{ rate, ratio, cpu, p50, p99 []float64 }, len(contenders))
 	for i, c := range contenders {
 		proxies[i] = c.start(b, addr, unreached)
-		proxies[i].wrk(b, 64, "1s")
+		proxies[i].wrk(b, 64)
 	}
+	// Short rounds keep the proxies close in time, so that a noisy machine treats them alike.
 	for round := range rounds {
-		_, _, directP50, directP99 := direct.wrk(b, 1, "2s")
 		for i, proxy := range proxies {
 			r := &results[i]
-			rate, cpu, _, _ := proxy.wrk(b, 64, "5s")
-			_, _, p50, p99 := proxy.wrk(b, 1, "2s")
-			r.rate, r.cpu, r.p50, r.p99 = append(r.rate, rate), append(r.cpu, cpu), append(r.p50, p50-directP50), append(r.p99, p99-directP99)
+			rate, cpu, _, _ := proxy.wrk(b, 64)
+			r.rate, r.cpu = append(r.rate, rate), append(r.cpu, cpu)
 			r.ratio = append(r.ratio, rate/results[0].rate[round])
 		}
 	}
+	for range latencyRounds {
+		_, _, directP50, directP99 := direct.wrk(b, 1)
+		for i, proxy := range proxies {
+			r := &results[i]
+			_, _, p50, p99 := proxy.wrk(b, 1)
+			r.p50, r.p99 = append(r.p50, p50-directP50), append(r.p99, p99-directP99)
+		}
+	}
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "\nproxy\tcalls/s\tx reverse_proxy (range)\tCPU µs/call\tadded p50 µs\tadded p99 µs\tpeak MB")
+	fmt.Fprintln(table, "\nproxy\tcalls/s\tx reverse_proxy (quartiles)\tCPU µs/call\tadded p50 µs\tadded p99 µs\tpeak MB")
 	for i, r := range results {
 		fmt.Fprintf(table, "%s\t%.0f\t%.2f (%.2f to %.2f)\t%.0f\t%.0f\t%.0f\t%.0f\n", contenders[i].name, median(r.rate),
-			median(r.ratio), slices.Min(r.ratio), slices.Max(r.ratio), median(r.cpu), median(r.p50), median(r.p99), proxies[i].usage().peakMB)
+			median(r.ratio), quartile(r.ratio, 1), quartile(r.ratio, 3), median(r.cpu), median(r.p50), median(r.p99), proxies[i].usage().peakMB)
 	}
 	_ = table.Flush()
 }
 
 func compareLimits(b *testing.B) {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "\nproxy\tquota used\tcalls over 50/s\tcalls in a 3 s pause\tcalls in a 6 s pause")
+	fmt.Fprintln(table, "\nproxy\tquota used\tcalls over 50/s\tmost in a second\tcalls in a 3 s pause\tcalls in a 6 s pause")
 	for _, c := range contenders {
-		quota := "no rate limit\t-"
-		if c.name != "reverse_proxy" {
+		quota := "no rate limit\t-\t-"
+		if !strings.HasPrefix(c.name, "reverse_proxy") {
 			got := crowd(b, c)
-			quota = fmt.Sprintf("%.1f%%\t%d of %d", 100*quotaUsed(got), got.Over(50, time.Second), len(got))
+			quota = fmt.Sprintf("%.1f%%\t%d of %d\t%d", 100*quotaUsed(got), got.Over(50, time.Second), len(got), got.MostIn(time.Second))
 		}
 		fmt.Fprintf(table, "%s\t%s\t%d\t%d\n", c.name, quota, callsInPause(b, c, 3), callsInPause(b, c, 6))
 	}

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/outpace-proxy/outpace/internal/diskstore"
 	"github.com/outpace-proxy/outpace/internal/gate"
 	"github.com/outpace-proxy/outpace/internal/jobs"
 	"github.com/outpace-proxy/outpace/internal/proxy"
@@ -74,7 +75,7 @@ func (n *node) open(a *app) error {
 		}
 		n.place, n.store, n.vendors = a.place, opened, make(map[string]*proxy.Vendor)
 	} else if n.place != a.place {
-		return errors.New("state_dir, and redis's URL and prefix, cannot change in a reload, which would refill every quota: restart instead")
+		return errors.New("state_dir, and redis's URL and prefix, change only with a restart; another store starts with full quotas, and without this one's jobs")
 	}
 	names := slices.DeleteFunc(slices.Sorted(maps.Keys(a.configs)), func(name string) bool { return n.vendors[name] != nil })
 	ledgers, err := n.store.Ledgers(names)
@@ -85,7 +86,11 @@ func (n *node) open(a *app) error {
 }
 
 func (n *node) openJobs(a *app) error {
-	if n.runner == nil && len(n.jobVendors(a)) > 0 {
+	if n.runner != nil && n.active != nil && n.active.secret.Is(a.secret) {
+		return nil
+	}
+	// The jobs of an earlier config must still expire, and be erased.
+	if n.runner == nil && (len(n.jobVendors(a)) > 0 || a.place.dir != "" && diskstore.HasJobs(a.place.dir)) {
 		opened, err := n.store.Jobs()
 		if err != nil {
 			return err

@@ -182,3 +182,34 @@ func TestJobCommands(t *testing.T) {
 	wantText(t, n.run(1, "jobs", "show", "0123"), "no such job")
 	wantArrivals(t, v, 3)
 }
+
+func TestWatchRemembersAFailureThatWasDeleted(t *testing.T) {
+	t.Parallel()
+	release := make(chan struct{})
+	n, _ := startPair(t, func(w http.ResponseWriter, r *http.Request) {
+		atPath("/bad", reply(http.StatusBadRequest))(w, r)
+		atPath("/late", streamUntil(release))(w, r)
+	}, block("jobs", "keep 4s"))
+	n.submit(http.MethodPost, "/api/late", "", "Outpace-Batch: b")
+	watch := n.command(t.Context(), "jobs", "watch", "b")
+	var out logBuffer
+	if watch.Stdout = &out; watch.Start() != nil {
+		t.Fatal("watch did not start")
+	}
+	eventually(t, "watch's first line", func() bool { return out.String() != "" })
+	bad := n.submit(http.MethodPost, "/api/bad", "", "Outpace-Batch: b")
+	eventually(t, "the failed job to be deleted", func() bool { return n.get(bad.path()).status == http.StatusNotFound })
+	close(release)
+	if _ = watch.Wait(); watch.ProcessState.ExitCode() != 2 {
+		t.Errorf("watch ended with %v:\n%s", watch.ProcessState, out.String())
+	}
+}
+
+func TestSubmitsHeaderBeatsTheGuessedContentType(t *testing.T) {
+	t.Parallel()
+	n, v := startPair(t, nil, "jobs")
+	n.run(0, "jobs", "submit", "api", n.list(`{"path": "/", "body": {}}`), "-H", "content-type: application/vnd.api+json", "--watch")
+	if got := wantArrivals(t, v, 1)[0].Header.Get("Content-Type"); got != "application/vnd.api+json" {
+		t.Errorf("Content-Type = %q", got)
+	}
+}

@@ -222,3 +222,14 @@ func TestBackgroundWorkWaitsForTheHost(t *testing.T) {
 		return len(n.log.entries("background work held")) == 1 && len(n.log.entries("background work resumed")) == 1
 	})
 }
+
+func TestJobsExpireThoughNoVendorTakesThemAnyMore(t *testing.T) {
+	t.Parallel()
+	n, v := startPair(t, nil, "rate 1/h", block("jobs", "expire 1s"))
+	n.get("/api/").want(t, http.StatusOK)
+	j := n.submit(http.MethodPost, "/api/", "")
+	n.kill()
+	n.write(n.caddyfile(vendorBlock("api", v), "outpace"))
+	n.start()
+	n.awaitJob(j, "expired")
+}

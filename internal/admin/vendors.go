@@ -50,7 +50,7 @@ func (n Node) order(r *http.Request) (*Obeyed, error) {
 	}
 	aborted, err := v.Gate().Obey(r.Context(), order)
 	if err != nil {
-		return nil, call.Defer(call.StoreDown, 0, "the store is down, so the %s may not hold on other nodes or after a restart: repeat it later", order.Verb)
+		return nil, call.Defer(call.StoreDown, 0, "the store is down, so the %s may not hold, even on this node: repeat it later", order.Verb)
 	}
 	return &Obeyed{name, string(order.Verb), aborted}, nil
 }

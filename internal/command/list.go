@@ -27,6 +27,8 @@ type item struct {
 	admin.Call
 	key  string
 	line int
+	// guessed says that the line has no Content-Type of its own, and was given one.
+	guessed bool
 }
 
 // readList reads JSON lines or plain paths. method, unless empty, is for the
@@ -43,7 +45,8 @@ func readList(in io.Reader, method string) ([]item, error) {
 	var items []item
 	alike, keyed := make(map[string]int), make(map[string]int)
 	for i, line := range bytes.Split(text, []byte("\n")) {
-		if line = bytes.TrimSpace(line); len(line) == 0 {
+		// Files that were joined have a byte-order mark at each joint.
+		if line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\uFEFF"))); len(line) == 0 {
 			continue
 		}
 		it, err := readItem(line, method)
@@ -118,7 +121,7 @@ func readObject(line []byte) (it item, _ error) {
 	}
 	var isJSON bool
 	if it.Body, isJSON = textOf(object.Body); isJSON && it.Headers["Content-Type"] == "" {
-		it.Headers["Content-Type"] = "application/json"
+		it.Headers["Content-Type"], it.guessed = "application/json", true
 	}
 	it.key, _ = textOf(object.Key)
 	it.key = strings.TrimSpace(cmp.Or(it.key, it.Headers["Outpace-Job-Key"]))

@@ -42,6 +42,7 @@ func TestAListReadsTheSameHoweverItIsSaved(t *testing.T) {
 		"clean":           clean,
 		"CRLF":            strings.ReplaceAll(clean, "\n", "\r\n"),
 		"byte-order mark": "\uFEFF" + clean,
+		"joined files":    strings.ReplaceAll(clean, "\n", "\n\uFEFF"),
 		"blank lines":     "\n" + strings.ReplaceAll(clean, "\n", " \n\t\n  "),
 		"no last newline": strings.TrimSpace(clean),
 		"UTF-16":          utf16,

@@ -55,6 +55,10 @@ no call, for as long as the vendor's jobs are kept.`,
 		if err != nil {
 			return 0, fmt.Errorf("%w; submit the list again to add what is missing", err)
 		}
+		earlier := slices.ContainsFunc(slices.Collect(maps.Values(batches)), func(t tally) bool { return t.earlier > 0 })
+		if earlier && (len(*headers) > 0 || *notBefore != "") {
+			cmd.PrintErrln("The jobs that were already there keep their headers and start time. For new ones, use other keys or another Outpace-Caller.")
+		}
 		return report(cmd, api, batches, *andWatch)
 	})
 	return cmd
@@ -80,6 +84,9 @@ func parseHeaders(lines []string) (map[string]string, error) {
 			return nil, errors.New(`write --header "Name: value"`)
 		}
 		headers[http.CanonicalHeaderKey(strings.TrimSpace(name))] = strings.TrimSpace(value)
+	}
+	if _, ok := headers["Outpace-Job-Key"]; ok {
+		return nil, errors.New(`one job key cannot be for every call: give each line a "key"`)
 	}
 	return headers, nil
 }
@@ -138,6 +145,9 @@ func (s *submitter) chunk(items []item) (calls []admin.Call) {
 		c := it.Call
 		c.Headers = maps.Clone(s.common)
 		maps.Copy(c.Headers, it.Headers)
+		if kind := s.common["Content-Type"]; it.guessed && kind != "" {
+			c.Headers["Content-Type"] = kind
+		}
 		c.Headers["Outpace-Job-Key"] = it.key
 		if calls, size = append(calls, c), size+len(c.Body); size > chunkSize {
 			break

@@ -48,6 +48,7 @@ func watch(api API, name string) (int, error) {
 		show = progressBar(os.Stdout)
 	}
 	var recent []reading
+	code := exitOK // a job that did not succeed may be deleted before the batch ends
 	for ; ; time.Sleep(watchEvery) {
 		b, err := get[jobs.Batch](api, "batches/"+url.PathEscape(strings.TrimSpace(name)))
 		if err != nil && (recent == nil || time.Since(recent[len(recent)-1].at) > watchPatience) {
@@ -58,8 +59,11 @@ func watch(api API, name string) (int, error) {
 		now := reading{time.Now(), b.States.Total() - b.States.Left()}
 		recent = append(recent[max(0, len(recent)-rateSpan):], now)
 		show(now.ended, b.States.Total(), progress(&b, recent[0], now))
+		if exitCode(b.States) == exitUnsucceeded {
+			code = exitUnsucceeded
+		}
 		if b.States.Left() == 0 {
-			return exitCode(b.States), nil
+			return code, nil
 		}
 	}
 }

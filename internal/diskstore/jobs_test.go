@@ -34,6 +34,7 @@ func TestJobsThatCannotBeReadAreKept(t *testing.T) {
 			defer db.Close()
 			return db.Update(func(tx *bbolt.Tx) error { return tx.Bucket(metaBucket).Put(formatKey, []byte("2")) })
 		},
+		"cut short":      func(path string) error { return os.Truncate(path, 4*int64(os.Getpagesize())) },
 		"cannot be read": func(path string) error { return os.WriteFile(path, bytes.Repeat([]byte("junk"), 10_000), 0o600) },
 	} {
 		dir := t.TempDir()

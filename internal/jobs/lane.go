@@ -1,7 +1,9 @@
 package jobs
 
 import (
+	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/outpace-proxy/outpace/internal/call"
@@ -61,8 +63,7 @@ func (d *dispatcher) start(entry string) (rest time.Duration, ok bool) {
 	if !d.acquire(d.loaded, size) {
 		return 0, false
 	}
-	ctx, budget, _ := d.patience()
-	attempt, err := d.vendor.Load().Sender.Admit(ctx, request, job.Failures > 0, budget)
+	attempt, err := d.admit(entry, request, job.Failures > 0)
 	if err != nil {
 		d.loaded.Release(size)
 		return d.refused(job, err)
@@ -85,6 +86,24 @@ func (d *dispatcher) start(entry string) (rest time.Duration, ok bool) {
 	// A store that reads but cannot write must not have the lane spin.
 	failedAt := d.failedAt.Load()
 	return lookEvery, failedAt == nil || time.Since(*failedAt) > lookEvery
+}
+
+// admit gives up on a job that ends while it waits, here or on another node:
+// it may have been waiting for more room than those behind it need.
+func (d *dispatcher) admit(entry string, request *Request, retry bool) (Attempt, error) {
+	ctx, budget, _ := d.patience()
+	ctx, cancel := context.WithCancel(ctx)
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	defer cancel()
+	watching.Go(func() {
+		for sleep(ctx, turn) {
+			if job, err := d.runner.indexed(d.ctx, entry); job == nil && err == nil {
+				cancel()
+			}
+		}
+	})
+	return d.vendor.Load().Sender.Admit(ctx, request, retry, budget)
 }
 
 func (d *dispatcher) refused(job *Job, err error) (rest time.Duration, ok bool) {

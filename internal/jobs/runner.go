@@ -2,8 +2,6 @@ package jobs
 
 import (
 	"context"
-	"fmt"
-	"strings"
 	"sync"
 	"time"
 
@@ -120,23 +118,6 @@ func (r *Runner) Close(ctx context.Context) {
 	defer r.abort()
 	defer context.AfterFunc(ctx, r.abort)()
 	r.workers.Wait()
-}
-
-// CheckSecret fails if jobs are waiting that the secret cannot open. A store
-// that cannot be reached passes: the runner leaves such jobs alone, and logs it.
-func (r *Runner) CheckSecret(ctx context.Context, secret Secret) error {
-	for after := byLane; ; {
-		entries, _ := r.store.Scan(ctx, after, past(byLane), 1)
-		if len(entries) == 0 {
-			return nil
-		}
-		mark, lane, _ := strings.Cut(entries[0][len(byLane):], "/")
-		if vendor, _, _ := strings.Cut(lane, "/"); mark != plainMark && mark != secret.mark {
-			return fmt.Errorf("secret: is missing, or is not the one with which the waiting jobs of %s were stored: "+
-				"put that one back until they have ended or are cancelled; nothing was changed", vendor)
-		}
-		after = past(byLane + mark + "/")
-	}
 }
 
 func (r *Runner) currentSecret() Secret {

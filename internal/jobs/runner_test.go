@@ -210,3 +210,45 @@ func TestAWrongSecretDestroysNothing(t *testing.T) {
 		}
 	})
 }
+
+func TestACancelledJobMakesWay(t *testing.T) {
+	bubble(t, "for the next in its lane, on any node", func(t *testing.T) {
+		n := start(t, "")
+		first, second := n.submit(draft("POST", "blocked", "")), n.submit(draft("POST", "200", ""))
+		time.Sleep(time.Minute)
+		n.want(second, jobs.Waiting, 0)
+		if _, err := n.another("").Cancel(t.Context(), first); err != nil {
+			t.Fatal(err)
+		}
+		time.Sleep(6 * time.Second)
+		n.want(second, jobs.Succeeded, 1)
+	})
+}
+
+func TestWhichSecretsPass(t *testing.T) {
+	want := func(n *node, secret string, passes bool) {
+		n.t.Helper()
+		if err := n.CheckSecret(n.t.Context(), jobs.NewSecret(secret)); (err == nil) != passes {
+			n.t.Errorf("the secret %q gave %v", secret, err)
+		}
+	}
+	bubble(t, "not a new one while a job runs", func(t *testing.T) {
+		n := start(t, "old")
+		id := n.submit(draft("POST", "slow", ""))
+		time.Sleep(time.Minute)
+		n.want(id, jobs.Running, 1)
+		want(n, "new", false)
+	})
+	bubble(t, "either of two that have jobs, and any once those have expired", func(t *testing.T) {
+		a := start(t, "old")
+		for _, n := range []*node{a, a.another("new")} {
+			n.submit(draft("POST", "blocked", ""))
+			n.Close(t.Context())
+		}
+		want(a, "old", true)
+		want(a, "new", true)
+		want(a, "third", false)
+		time.Sleep(policy.Expire + time.Second)
+		want(a, "third", true)
+	})
+}

@@ -37,7 +37,7 @@ func (r *Runner) tidy() {
 			failedAt = time.Now()
 		}
 		was := secretErr
-		if secretErr = r.CheckSecret(ctx, r.currentSecret()); secretErr != nil && was == nil {
+		if secretErr = r.checkWaiting(ctx, r.currentSecret()); secretErr != nil && was == nil {
 			r.log.Error("jobs cannot be read", zap.Error(secretErr))
 		}
 		if !sleep(ctx, tidyEvery) {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"strconv"
 	"strings"
 )
 
@@ -18,7 +19,7 @@ func (p vendorParser) limitOptions(c *limitConfig) options {
 			c.Key = l.args
 			return l.wantArgs(1, math.MaxInt, "<placeholder>...")
 		}},
-		"cost":   p.ruleOption(func(m match, args []string) { c.Costs = append(c.Costs, &costRule{m, args}) }),
+		"cost":   p.ruleOption(c.addCost),
 		"settle": {read: c.parseSettle},
 	}
 }
@@ -36,6 +37,15 @@ func (p vendorParser) ruleOption(add func(m match, args []string)) option {
 		add(m, args)
 		return err
 	}}
+}
+
+func (c *limitConfig) addCost(m match, args []string) {
+	for i, text := range args {
+		if n, err := parseNumber(text); err == nil {
+			args[i] = strconv.Itoa(n) // without its commas
+		}
+	}
+	c.Costs = append(c.Costs, &costRule{m, args})
 }
 
 func (c *limitConfig) parseSettle(l line) error {

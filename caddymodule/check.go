@@ -3,6 +3,7 @@ package caddymodule
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"regexp"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp/headers"
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/outpace-proxy/outpace/internal/limit"
@@ -44,6 +46,8 @@ func (v *vendorConfig) check() error {
 		within("timeouts", v.Timeouts.check()),
 		positive("max_buffer", v.MaxBuffer),
 		positive("max_pause", v.MaxPause),
+		within("header_up", checkHeaderNames(v.HeaderUp)),
+		within("header_down", checkHeaderNames(v.HeaderDown)),
 		within("transport", v.checkTransport()),
 		within("retry", v.Retry.check()),
 		require(!slices.Contains(v.Idempotent, nil), "idempotent: may not be null"),
@@ -63,6 +67,18 @@ func (v *vendorConfig) checkURL() error {
 	}
 	_, err := proxy.ParseBase(v.URL)
 	return err
+}
+
+func checkHeaderNames(ops *headers.HeaderOps) error {
+	if ops == nil {
+		return nil
+	}
+	for _, name := range slices.Concat(ops.Delete, slices.Collect(maps.Keys(ops.Add)), slices.Collect(maps.Keys(ops.Set)), slices.Collect(maps.Keys(ops.Replace))) {
+		if !httpguts.ValidHeaderFieldName(placeholderSyntax.ReplaceAllString(name, "x")) {
+			return fmt.Errorf("%q is not a header's name", name)
+		}
+	}
+	return nil
 }
 
 func (v *vendorConfig) checkWait() error {

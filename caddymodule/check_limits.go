@@ -6,9 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/net/http/httpguts"
-
 	"github.com/outpace-proxy/outpace/internal/call"
+	"github.com/outpace-proxy/outpace/internal/dialect"
 	"github.com/outpace-proxy/outpace/internal/limit"
 )
 
@@ -64,13 +63,34 @@ func (l *limitConfig) check() error {
 		positive("concurrency", l.Concurrency),
 		require(!l.Adaptive || l.Concurrency != nil, "concurrency: adaptive needs a cap"),
 		require(len(l.Key) == 0 || strings.Contains(strings.Join(l.Key, ""), "{"), "key: has no placeholder, so it is the same for every call"),
+		within("key", checkBraces(l.Key)),
 		within("cost", checkRules(l.Costs)),
 		within("settle", l.Settle.check()),
 	)
 }
 
+// checkBraces refuses a placeholder that is not whole, which would be the same text for every call.
+func checkBraces(texts []string) error {
+	for _, text := range texts {
+		if strings.ContainsAny(placeholderSyntax.ReplaceAllString(text, ""), "{}") {
+			return fmt.Errorf("%q has a brace that is not part of a placeholder", text)
+		}
+	}
+	return nil
+}
+
 // checkWhole is for a block that is filled in.
 func (l *limitConfig) checkWhole() error {
+	for _, text := range l.Rates {
+		rate, _ := limit.Parse(text) // check has passed it
+		for _, rule := range l.Costs {
+			for _, value := range rule.Values {
+				if cost, _ := call.ParseCost(value); cost > rate.Capacity() {
+					return fmt.Errorf("cost: %s can never fit the rate %s", value, text)
+				}
+			}
+		}
+	}
 	return require(l.Settle == nil || len(l.Rates) > 0, "settle: has no rate to correct")
 }
 
@@ -99,15 +119,15 @@ func (s *settleConfig) check() error {
 	if s == nil {
 		return nil
 	}
-	return errors.Join(
-		require((s.JSON == "") != (s.Header == ""), "needs either a JSON field or a header"),
-		require(s.Header == "" || httpguts.ValidHeaderFieldName(s.Header), "%q is not a header's name", s.Header),
-	)
+	return dialect.Field{Header: s.Header, JSON: s.JSON}.Check()
 }
 
 func (s *scopeRule) check() error {
 	if s.All == (len(s.Values) > 0) {
 		return errors.New(`needs either placeholders or "all"`)
+	}
+	if err := checkBraces(s.Values); err != nil {
+		return err
 	}
 	// With a matcher, plain words name a scope for the calls that match.
 	return require(s.All || s.Match != nil || strings.Contains(strings.Join(s.Values, ""), "{"),

@@ -3,6 +3,7 @@ package caddymodule
 import (
 	"fmt"
 	"net/http"
+	"regexp"
 	"strings"
 
 	"github.com/caddyserver/caddy/v2"
@@ -87,13 +88,22 @@ func (a *app) await(w http.ResponseWriter, r *http.Request) *status.Node {
 	return a.view
 }
 
+var slashes = regexp.MustCompile(`//+`)
+
 // routeOf starts with what earlier handlers, such as handle_path, took off the path.
 func routeOf(r *http.Request) proxy.Route {
-	route := proxy.Route{Rest: proxy.RawPath(r)}
+	route := proxy.Route{Rest: proxy.RawPath(r.URL)}
 	if original, ok := r.Context().Value(caddyhttp.OriginalRequestCtxKey).(http.Request); ok {
-		if prefix, ok := strings.CutSuffix(proxy.RawPath(&original), route.Rest); ok {
+		whole := proxy.RawPath(original.URL)
+		if !strings.HasSuffix(whole, route.Rest) {
+			whole = slashes.ReplaceAllString(whole, "/") // as handle_path has
+		}
+		if prefix, ok := strings.CutSuffix(whole, route.Rest); ok {
 			route.Root, route.Prefix = prefix, prefix
 		}
+	}
+	if strings.EqualFold(r.Header.Get("X-Forwarded-Proto"), "https") {
+		route.HTTPS, _ = caddyhttp.GetVar(r.Context(), caddyhttp.TrustedProxyVarKey).(bool)
 	}
 	return route
 }

@@ -4,8 +4,10 @@ import (
 	"net/http"
 
 	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/outpace-proxy/outpace/internal/call"
+	"github.com/outpace-proxy/outpace/internal/proxy"
 )
 
 // rule is a pointer to a config line that has a match.
@@ -32,13 +34,40 @@ func provisionMatches[R rule](ctx caddy.Context, rules []R) error {
 	return nil
 }
 
-// matches leaves out the text of a matcher's error, which may quote the request.
-func (m *match) matches(r *http.Request) (bool, error) {
-	ok, err := m.sets.AnyMatchWithError(r)
+// matches takes a body that cannot be read for an empty one.
+func (m *match) matches(r *http.Request) (bool, error) { return evaluate(r, m.sets...) }
+
+// evaluate leaves out the text of a matcher's error, which may quote the request.
+func evaluate(r *http.Request, sets ...caddyhttp.MatcherSet) (bool, error) {
+	ok, err := caddyhttp.MatcherSets(sets).AnyMatchWithError(r)
 	if err != nil {
 		return false, call.Refuse(call.BadRequest, "one of the vendor's matchers could not be evaluated for this request")
 	}
 	return ok, nil
+}
+
+// charges is matches for a limit or a cost. It refuses a call for which the answer
+// hangs on a body that cannot be read, or that call would go uncounted.
+func (m *match) charges(r *proxy.Request) (_ bool, doubt error) {
+sets:
+	for _, set := range m.sets {
+		var unreadable error
+		for i := range set {
+			r.Unreadable = nil
+			switch ok, err := evaluate(r.In, set[i:i+1]); {
+			case r.Unreadable != nil:
+				unreadable = r.Unreadable
+			case err != nil:
+				return false, err
+			case !ok:
+				continue sets
+			}
+		}
+		if doubt = unreadable; doubt == nil {
+			return true, nil
+		}
+	}
+	return len(m.sets) == 0, doubt
 }
 
 // firstMatch returns nil if no rule matches.

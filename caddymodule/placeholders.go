@@ -12,6 +12,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/headers"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
 )
 
 var (
@@ -47,8 +48,8 @@ func (v *vendorConfig) placeholders() iter.Seq2[string, string] {
 	for _, rule := range v.Scopes {
 		templates["scope"] = append(templates["scope"], valueOr(rule, scopeRule{}).Values...)
 	}
-	if v.Transport != nil && v.Transport.TLS != nil {
-		templates["transport"] = []string{v.Transport.TLS.ServerName}
+	if t := v.Transport; t != nil {
+		templates["transport"] = []string{string(t.NetworkProxyRaw), valueOr(t.TLS, reverseproxy.TLSConfig{}).ServerName}
 	}
 	return func(yield func(string, string) bool) {
 		for option, texts := range templates {
@@ -103,6 +104,8 @@ func (v *vendorConfig) checkPlaceholders() error {
 		case globalPlaceholder.MatchString(name):
 		case option == "url":
 			return fmt.Errorf("the URL may not depend on the request, as {%s} does", name)
+		case option != "header_down" && strings.HasPrefix(name, "http.response."):
+			return fmt.Errorf("%s: {%s} is not known before the call is sent", option, name)
 		case !requestPlaceholder.MatchString(name) && !ownPlaceholder.MatchString(name):
 			return fmt.Errorf("%s: unknown placeholder {%s}", option, name)
 		}

@@ -44,7 +44,7 @@ func (v *vendorConfig) limitScripts(ctx caddy.Context) ([]limitScript, error) {
 
 // claim fills in what the call takes. Its priority must be known.
 func (s *script) claim(r *proxy.Request, d *proxy.Description) error {
-	d.Claim = call.Claim{Host: r.Salt.Key("host", r.Label), Calls: 1}
+	d.Claim = call.Claim{Host: r.Salt.Key("host", r.Label), Calls: 1, Heedless: !valueOr(s.Learn, true)}
 	share := s.Background.share()
 	if d.Priority != call.Background {
 		share = 1
@@ -52,7 +52,7 @@ func (s *script) claim(r *proxy.Request, d *proxy.Description) error {
 	d.Spare = 1 - share
 	for i := range s.limits {
 		l := &s.limits[i]
-		if ok, err := l.match.matches(r.In); err != nil {
+		if ok, err := l.match.charges(r); err != nil {
 			return err
 		} else if !ok {
 			continue
@@ -93,10 +93,17 @@ func (l *limitScript) charge(r *proxy.Request) (call.Charge, error) {
 
 // cost is the largest of the first matching line's values. With none, it is 1.
 func (l *limitScript) cost(r *proxy.Request) (int64, error) {
-	rule, err := firstMatch(l.Costs, r.In)
-	if rule == nil || err != nil {
-		return 1, err
+	for _, rule := range l.Costs {
+		if ok, err := rule.charges(r); err != nil {
+			return 0, err
+		} else if ok {
+			return rule.largest(r)
+		}
 	}
+	return 1, nil
+}
+
+func (rule *costRule) largest(r *proxy.Request) (int64, error) {
 	values, err := expandAll(r, rule.Values)
 	if err != nil {
 		return 0, err

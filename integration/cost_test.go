@@ -132,3 +132,14 @@ func TestBodyThatACostNeedsMustFitTheBuffer(t *testing.T) {
 		t.Errorf("the upload arrived with %d of its %d bytes", len(got), len(body))
 	}
 }
+
+func TestABodyTooLargeToMatchCannotGoUncounted(t *testing.T) {
+	t.Parallel()
+	large := `{"model":"big","text":"` + strings.Repeat("x", 2000) + `"}`
+	for _, use := range []string{block("limit big @big", "rate 1/h"), "rate 10/h\ncost @big 10"} {
+		n, v := startPair(t, nil, "max_buffer 1KiB", block("@big", "path /chat", "vars {outpace.param.model} big"), use)
+		n.call(http.MethodPost, "/api/chat", large, asJSON).wantError(t, http.StatusRequestEntityTooLarge, "too-large", "not-sent")
+		n.call(http.MethodPost, "/api/files", large, asJSON).want(t, http.StatusOK)
+		wantArrivals(t, v, 1)
+	}
+}

@@ -231,3 +231,12 @@ func TestLinksToTheVendorPointAtTheProxy(t *testing.T) {
 	}
 	wantArrivals(t, v, len(cases))
 }
+
+func TestLinksLeadBackThroughWhatIsInFront(t *testing.T) {
+	t.Parallel()
+	v, n := startVendor(t, reply(http.StatusOK, "Location: /g%2Fp/a|b?q=|")), newNode(t)
+	config := n.caddyfile(vendorBlock("api", v), block("handle_path /vendors/*", "outpace")+"outpace")
+	n.write(strings.Replace(config, "{\n", "{\n"+block("servers", "trusted_proxies static 127.0.0.1/32"), 1))
+	n.start()
+	n.get("/vendors/api//x", "X-Forwarded-Proto: https").want(t, http.StatusOK, "Location: https://"+n.addr+"/vendors/api/g%2Fp/a%7Cb?q=|")
+}

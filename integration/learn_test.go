@@ -84,3 +84,22 @@ func TestLearnOffIgnoresReports(t *testing.T) {
 		n.get("/api/", noWait).want(t, http.StatusOK)
 	}
 }
+
+func TestLearnOffFreesCallsFromAKnownReport(t *testing.T) {
+	t.Parallel()
+	n, v := startPair(t, reportLeft("0"))
+	n.get("/api/").want(t, http.StatusOK)
+	n.get("/api/").wantDeferral(t, "vendor-quota", "not-sent")
+	n.reload(vendorBlock("api", v, "learn off"))
+	n.get("/api/", noWait).want(t, http.StatusOK)
+}
+
+func TestBackgroundCallsLeaveTheirShareOfAReport(t *testing.T) {
+	t.Parallel()
+	report := reply(http.StatusOK, "X-RateLimit-Limit: 100", "X-RateLimit-Remaining: 22", "X-RateLimit-Reset: 300")
+	n, _ := startPair(t, atFirst(1, report), block("background", "share 80%"))
+	for range 3 {
+		n.get("/api/", inBackground).want(t, http.StatusOK)
+	}
+	n.get("/api/", inBackground).wantDeferral(t, "vendor-quota", "not-sent")
+}

@@ -78,3 +78,11 @@ func TestUnavailableWithRetryAfterPausesUpToMaxPause(t *testing.T) {
 	}
 	wantArrivals(t, v, 1)
 }
+
+func TestAPausesRetryAfterCoversTheRateToo(t *testing.T) {
+	t.Parallel()
+	n, _ := startPair(t, reply(http.StatusTooManyRequests, "Retry-After: 15"), "rate 1/h")
+	if seconds := n.get("/api/").wantDeferral(t, "vendor-pause", "refused"); seconds < 3500 {
+		t.Errorf("Retry-After = %d, want about an hour", seconds)
+	}
+}

@@ -49,3 +49,10 @@ func TestUploadPastMaxBufferGivesItsMemoryBack(t *testing.T) {
 	body.Close()
 	receive(t, slow).want(t, http.StatusOK)
 }
+
+func TestTotalTimeoutEndsASlowUpload(t *testing.T) {
+	t.Parallel()
+	n, _ := startPair(t, nil, block("timeouts", "total 300ms"))
+	_, slow := n.startUpload("x")
+	wantText(t, receive(t, slow).wantError(t, http.StatusGatewayTimeout, "timeout", "not-sent").Message, "request's body")
+}

@@ -47,6 +47,8 @@ type Claim struct {
 	Cost  int64 `json:"cost"`
 	// Spare is the part of each reported quota that the call must leave to others.
 	Spare float64 `json:"spare,omitempty"`
+	// Heedless says that reported quota does not hold the call, even if some is known.
+	Heedless bool `json:"heedless,omitempty"`
 	// InLine says that the call has had to wait, so other nodes should leave it a turn.
 	InLine bool `json:"-"`
 }

@@ -66,6 +66,10 @@ func decodeJSON(body []byte) (root any) {
 func collect(texts []string, node any, path string) []string {
 	switch node := node.(type) {
 	case []any:
+		name, rest, _ := strings.Cut(path, ".")
+		if i, err := strconv.Atoi(name); err == nil && i >= 0 && i < len(node) {
+			return collect(texts, node[i], rest)
+		}
 		for _, item := range node {
 			texts = collect(texts, item, path)
 		}

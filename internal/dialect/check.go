@@ -76,7 +76,7 @@ func (m *Match) check() error {
 	}
 	for _, c := range m.Conditions {
 		if err := cmp.Or(
-			c.check(),
+			c.Check(),
 			refuse(countTrue(len(c.Is) > 0, len(c.Contains) > 0, c.Absent) > 1, "a condition takes one of is, contains and absent"),
 			refuse(slices.Contains(c.Contains, ""), "contains: needs some text"),
 		); err != nil {
@@ -86,7 +86,8 @@ func (m *Match) check() error {
 	return nil
 }
 
-func (f Field) check() error {
+// Check refuses a field that no answer could have.
+func (f Field) Check() error {
 	switch {
 	case (f.Header == "") == (f.JSON == ""):
 		return errors.New("name either a header or a json path")
@@ -94,7 +95,7 @@ func (f Field) check() error {
 		return refuse(!httpguts.ValidHeaderFieldName(f.Header), "%q is not a header's name", f.Header)
 	default:
 		return refuse(slices.Contains(strings.Split(f.JSON, "."), "") || strings.ContainsAny(f.JSON, "[]*") || strings.HasPrefix(f.JSON, "$."),
-			"%q is not a path such as error.errors.reason (an array needs no mark: each item is tried)", f.JSON)
+			"%q is not a path such as error.code or choices.0.index", f.JSON)
 	}
 }
 
@@ -107,7 +108,7 @@ func (v Value) check() error {
 	case countTrue(inField, v.Fixed != "", v.Midnight != nil) != 1:
 		return errors.New("takes one of header, json, fixed and midnight")
 	case inField:
-		return v.Field.check()
+		return v.Check()
 	default:
 		return refuse(v.Unit != "", "only a header or json takes a unit")
 	}

@@ -10,8 +10,8 @@ import (
 )
 
 // Paused is the deferral for a call whose vendor asked for too long a wait.
-func (g *Gate) Paused(c *call.Call, wait time.Duration) *call.Refusal {
-	return g.deferral(c, &ledger.Block{Reason: call.VendorPause, Wait: wait})
+func (g *Gate) Paused(ctx context.Context, c *call.Call, wait time.Duration) *call.Refusal {
+	return g.deferralFor(ctx, c, call.VendorPause, wait)
 }
 
 // deferral tells a caller when to come back: after the block, and after its
@@ -28,13 +28,16 @@ func (g *Gate) deferral(c *call.Call, b *ledger.Block) *call.Refusal {
 	return call.Defer(b.Reason, wait, "%s %s", g.vendor, explain(b))
 }
 
-func (g *Gate) queueFull(ctx context.Context, c *call.Call) *call.Refusal {
-	full := ledger.Block{}
-	if b, _ := g.ledger.Peek(ctx, &c.Claim); b != nil { // a failed forecast only shortens Retry-After
-		full = *b
+// deferralFor gives a reason of its own, with a wait that is long enough for the call's limits too.
+func (g *Gate) deferralFor(ctx context.Context, c *call.Call, reason call.Reason, wait time.Duration) *call.Refusal {
+	block := ledger.Block{Wait: wait}
+	ctx, cancel := within(ctx, time.Now())
+	defer cancel()
+	if b, _ := g.ledger.Peek(ctx, &c.Claim); b != nil && b.Wait >= wait { // a failed forecast only shortens Retry-After
+		block = *b
 	}
-	full.Reason = call.QueueFull
-	return g.deferral(c, &full)
+	block.Reason = reason
+	return g.deferral(c, &block)
 }
 
 func explain(b *ledger.Block) string {

@@ -55,7 +55,7 @@ func (g *Gate) wait(ctx context.Context, w *waiter, line call.Resource) (pass *P
 		}
 		switch o := g.takeOrders(w, expired); {
 		case o.shed:
-			err = g.queueFull(ctx, w.call)
+			err = g.deferralFor(ctx, w.call, call.QueueFull, 0)
 		case o.try:
 			pass, err = g.takeTurn(ctx, w, expired)
 		case expired:

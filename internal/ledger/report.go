@@ -51,7 +51,7 @@ func (r *report) units(calls, cost int64) int64 {
 }
 
 func (r *report) block(now time.Time, claim *call.Claim, flying int64, spare float64) *Block {
-	need := r.units(claim.Calls, claim.Cost) + int64(spare*float64(r.Size))
+	need := r.units(claim.Calls, claim.Cost) + int64(spare*float64(r.Size)+1e-6) // 1 - 0.8 is a little under 0.2
 	if r.Refill > 0 && claim.Calls == 1 {
 		need = min(need, r.Size) // too large a call is for the vendor to refuse
 	}

@@ -44,6 +44,9 @@ func (s *scope) block(now time.Time, claim *call.Claim) (block *Block) {
 
 // reported is what keeps the claim from leaving spare of each reported quota.
 func (s *scope) reported(now time.Time, claim *call.Claim, spare float64) (block *Block) {
+	if claim.Heedless {
+		return nil
+	}
 	for i := range s.reports {
 		r := &s.reports[i]
 		block = longer(block, r.block(now, claim, r.units(s.flying.calls, s.flying.cost), spare))

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"io"
 	"net/http"
@@ -24,7 +25,7 @@ const firstBuffer = 16 << 10
 
 // readBody buffers a body of up to limit bytes. Until it has been read, an
 // HTTP/1 server cannot notice that a waiting caller has left.
-func readBody(w http.ResponseWriter, r *http.Request, pool *Buffers, limit int64, idle time.Duration) (body, error) {
+func readBody(ctx context.Context, w http.ResponseWriter, r *http.Request, pool *Buffers, limit int64, idle time.Duration) (body, error) {
 	if r.ContentLength == 0 {
 		return body{}, nil
 	}
@@ -36,7 +37,13 @@ func readBody(w http.ResponseWriter, r *http.Request, pool *Buffers, limit int64
 		limit = r.ContentLength
 	}
 	b := body{lease: pool.lease(in.abort)}
+	if _, timed := ctx.Deadline(); timed {
+		defer context.AfterFunc(ctx, in.abort)()
+	}
 	err := b.fill(in, limit)
+	if err != nil && errors.Is(context.Cause(ctx), errTotalTimeout) {
+		return b, call.Refuse(call.Timeout, "the request's body did not arrive within the total timeout")
+	}
 	if !b.lease.filled() || errors.Is(err, errNoMemory) {
 		return b, call.Defer(call.Overloaded, time.Second, "request bodies fill the proxy's buffer_memory")
 	}
@@ -181,7 +188,7 @@ func (u *upload) abort() {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if u.err == nil {
-		u.err = errNoMemory
+		u.err = os.ErrDeadlineExceeded
 		_ = u.control.SetReadDeadline(time.Now())
 	}
 }

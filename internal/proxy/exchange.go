@@ -86,6 +86,9 @@ func (x *exchange) prepare() (err error) {
 // sent. Left to the transport, that would count against the breaker.
 func checkHeader(h http.Header) error {
 	for name, values := range h {
+		if !httpguts.ValidHeaderFieldName(name) {
+			return call.Refuse(call.BadRequest, "one of the headers would have a name that cannot be sent")
+		}
 		for _, value := range values {
 			if !httpguts.ValidHeaderFieldValue(value) {
 				return call.Refuse(call.BadRequest, "the header %s would hold a character that cannot be sent", name)
@@ -211,7 +214,11 @@ func (x *exchange) failed(ctx context.Context, a *attempt, err error) (r result,
 	} else if r.final = errors.Is(context.Cause(a.ctx), errReleased); r.final {
 		fault, r.err = "", call.Refuse(call.ConnectionLost, "an operator aborted the call to %s, to free its slot", x.vendor.name)
 	}
-	a.pass.Failed(maybeWritten, fault)
+	blame := fault
+	if errors.Is(context.Cause(ctx), errTotalTimeout) && time.Since(a.start) < a.timeouts.Total/2 {
+		blame = "" // most of the time went before this attempt
+	}
+	a.pass.Failed(maybeWritten, blame)
 	return r, fault
 }
 
@@ -237,7 +244,7 @@ func (x *exchange) again(ctx context.Context, r result) (bool, error) {
 		v := &r.answer.verdict
 		asked = v.Wait
 		if v.Pauses() && asked > x.left(ctx) && (v.Kind == call.Throttle || idempotent) {
-			return false, x.vendor.gate.Paused(&x.description.Call, asked)
+			return false, x.vendor.gate.Paused(ctx, &x.description.Call, asked)
 		}
 		if !policy.Failed(v) {
 			return false, nil

@@ -6,6 +6,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/outpace-proxy/outpace/internal/gate"
 )
 
 func TestWhatFollowsAFailedAttempt(t *testing.T) {
@@ -137,4 +139,21 @@ func TestOnlySlowUploadsLoseTheirMemory(t *testing.T) {
 			t.Errorf("%d bytes are still in use", pool.used)
 		}
 	})
+}
+
+func TestTimeSpentWaitingDoesNotOpenTheBreaker(t *testing.T) {
+	for pause, want := range map[string]string{"429 8": "200 x1", "429 1": "503 x0 breaker-open not-sent"} {
+		synctest.Test(t, func(t *testing.T) {
+			f := newFixture(func(c *Config) {
+				c.Timeouts.Total, c.Policy.Breaker = 10*time.Second, &gate.BreakerPolicy{Failures: 1, Ratio: 1, Calls: 20, Cooldown: time.Minute}
+			}, pause, "stall", "200")
+			defer f.vendor.gate.Stop()
+			if got := f.call("GET", ""); got.String() != "504 x2 timeout unknown" {
+				t.Fatalf("got %v, want a timeout", got)
+			}
+			if got := f.call("GET", ""); got.String() != want {
+				t.Errorf("after %s and a timeout, got %v, want %s", pause, got, want)
+			}
+		})
+	}
 }

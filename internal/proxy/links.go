@@ -33,7 +33,7 @@ func (x *exchange) rewriteLinks(h http.Header) {
 func (x *exchange) atProxy(reference string) string {
 	sent := *x.Out.URL
 	sent.Opaque = ""
-	u, err := sent.Parse(reference)
+	u, err := sent.Parse(escapeStrays(reference))
 	if err != nil {
 		return reference
 	}
@@ -51,19 +51,27 @@ func (x *exchange) atProxy(reference string) string {
 		return reference
 	}
 	tail := url.URL{RawQuery: u.RawQuery, ForceQuery: u.ForceQuery, Fragment: u.Fragment, RawFragment: u.RawFragment}
-	return Origin(x.In) + prefix + rest + tail.String()
+	return x.origin() + prefix + rest + tail.String()
 }
 
-// Origin is the scheme and host by which a caller reached the proxy. It is
+// origin is the scheme and host by which the caller reached the proxy. It is
 // empty for a job that came through the admin API.
-func Origin(r *http.Request) string {
-	if r.Host == "" {
+func (x *exchange) origin() string {
+	if x.In.Host == "" {
 		return ""
 	}
-	if r.TLS != nil {
-		return "https://" + r.Host
+	if x.In.TLS != nil || x.route.HTTPS {
+		return "https://" + x.In.Host
 	}
-	return "http://" + r.Host
+	return "http://" + x.In.Host
+}
+
+// strayInPath matches what makes Go escape all of a path afresh, which turns %2F into a slash.
+var strayInPath = regexp.MustCompile(`[^\w\-.~!$&'()*+,;=:@\[\]%/]+`)
+
+func escapeStrays(reference string) string {
+	end := strings.IndexAny(reference+"?", "?#")
+	return strayInPath.ReplaceAllStringFunc(reference[:end], url.PathEscape) + reference[end:]
 }
 
 func sameOrigin(a, b *url.URL) bool {

@@ -35,13 +35,14 @@ func (r *Request) Body() ([]byte, error) {
 	if r.body.whole() {
 		r.plain, err = decodeAll(r.In.Header, r.body.data, r.maxBuffer)
 	}
-	if errors.Is(err, errTooLarge) {
-		return nil, call.Refuse(call.TooLarge, "the request's body is needed to count the call, and is over max_buffer (%d bytes)", r.maxBuffer)
-	} else if err != nil {
-		r.plain = nil
-		return nil, call.Refuse(call.BadRequest, "the request's body is needed to count the call, and does not match its Content-Encoding")
+	if err == nil {
+		return r.plain, nil
 	}
-	return r.plain, nil
+	r.plain, r.Unreadable = nil, call.Refuse(call.BadRequest, "the request's body is needed to count the call, and does not match its Content-Encoding")
+	if errors.Is(err, errTooLarge) {
+		r.Unreadable = call.Refuse(call.TooLarge, "the request's body is needed to count the call, and is over max_buffer (%d bytes)", r.maxBuffer)
+	}
+	return nil, r.Unreadable
 }
 
 // Param returns a parameter from the query, or else from a JSON or form body.

@@ -31,7 +31,7 @@ func (v *Vendor) Serve(w http.ResponseWriter, r *http.Request, route Route, entr
 
 	var ans *answer
 	var job *jobs.Job
-	err := x.receive(w)
+	err := x.receive(ctx, w)
 	switch {
 	case x.config.Observe && x.description != nil:
 		ans, err = x.observe(ctx, err)
@@ -84,11 +84,11 @@ func (x *exchange) withinTotal(ctx context.Context) (context.Context, context.Ca
 }
 
 // receive reads the call: its wait budget, its body and its description.
-func (x *exchange) receive(w http.ResponseWriter) (err error) {
+func (x *exchange) receive(ctx context.Context, w http.ResponseWriter) (err error) {
 	x.budget = x.config.MaxWait
 	flaw := readHeader(x.In.Header, "Outpace-Max-Wait", &x.budget, ParseWait)
 	x.budget = min(x.budget, x.config.WaitCeiling)
-	if x.body, err = readBody(w, x.In, x.vendor.buffers, x.config.MaxBuffer, x.config.Timeouts.Idle); err != nil {
+	if x.body, err = readBody(ctx, w, x.In, x.vendor.buffers, x.config.MaxBuffer, x.config.Timeouts.Idle); err != nil {
 		return err
 	}
 	return cmp.Or(x.prepare(), flaw)

@@ -47,7 +47,7 @@ func (x *exchange) submit(ctx context.Context) (*jobs.Job, error) {
 		target += "?" + x.In.URL.RawQuery
 	}
 	request := &jobs.Request{
-		Method: x.In.Method, Origin: Origin(x.In), Prefix: []byte(x.route.Prefix), Target: []byte(target),
+		Method: x.In.Method, Origin: x.origin(), Prefix: []byte(x.route.Prefix), Target: []byte(target),
 		Header: jobs.NewHeader(x.In.Header), Remote: x.In.RemoteAddr, Body: x.body.data,
 	}
 	delete(request.Header, "Upgrade") // nobody would be there to use it

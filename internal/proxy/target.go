@@ -2,9 +2,9 @@ package proxy
 
 import (
 	"errors"
-	"net/http"
 	"net/url"
 	"regexp"
+	"strconv"
 	"strings"
 
 	"github.com/outpace-proxy/outpace/internal/call"
@@ -29,6 +29,8 @@ func ParseBase(text string) (Base, error) {
 	switch {
 	case err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "":
 		return Base{}, errors.New("the URL must be http:// or https://, a host, and maybe a path")
+	case !validPort(port(u)):
+		return Base{}, errors.New("the URL's port must be from 1 to 65535")
 	case u.User != nil:
 		return Base{}, errors.New("the URL may not hold a user or password: use header_up")
 	case u.RawQuery != "" || u.Fragment != "":
@@ -39,22 +41,28 @@ func ParseBase(text string) (Base, error) {
 	return Base{u.Scheme, strings.ToLower(u.Host), strings.TrimRight(u.EscapedPath(), "/")}, nil
 }
 
+func validPort(text string) bool {
+	n, err := strconv.ParseUint(text, 10, 16)
+	return err == nil && n > 0
+}
+
 // Route is a request's path, divided. The parts are as the caller escaped them.
 type Route struct {
 	Root   string // leads to the proxy's own routes
 	Prefix string // leads to the vendor at this proxy
 	Rest   string // is for the vendor
+	HTTPS  bool   // a trusted proxy in front says that the caller used it
 }
 
-// RawPath returns a request's path as it was escaped. Go's EscapedPath escapes
+// RawPath returns a URL's path as it was escaped. Go's EscapedPath escapes
 // all of it afresh if one character needs that, which turns %2F into a slash.
-func RawPath(r *http.Request) string {
-	if raw := r.URL.RawPath; raw != "" {
-		if path, err := url.PathUnescape(raw); err == nil && path == r.URL.Path {
+func RawPath(u *url.URL) string {
+	if raw := u.RawPath; raw != "" {
+		if path, err := url.PathUnescape(raw); err == nil && path == u.Path {
 			return raw
 		}
 	}
-	return r.URL.EscapedPath()
+	return u.EscapedPath()
 }
 
 // Shift moves the first segment of Rest to Prefix, and returns it.

@@ -62,6 +62,8 @@ type Request struct {
 	Out   *http.Request // as the vendor will get it, but for the body
 	Label string        // the caller's part of a wildcard host
 	Salt  call.Salt
+	// Unreadable is set to the error of each Body that fails. A Script may clear it.
+	Unreadable error
 
 	body      body
 	maxBuffer int64

@@ -104,9 +104,11 @@ func TestSlotsAreLeased(t *testing.T) {
 func TestNodesRestoreAStore(t *testing.T) {
 	bubble(t, "that is empty, with a dead node's spending too", func(t *testing.T) {
 		s, n := cluster(t, 3, limited(0, 0, "20/h"))
-		n[0].send(t, 5)
-		n[1].send(t, 4)
-		n[2].send(t, 3)
+		for i, calls := range []int{5, 4, 3} {
+			// The later of two snapshots wins, so the store's clock must move, as a real one does.
+			time.Sleep(time.Millisecond)
+			n[i].send(t, calls)
+		}
 		n[0].set(cut)
 		s.revert(content{})
 		n[1].wantRoom(t, 0, call.StoreDown)

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"os"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/outpace-proxy/outpace/internal/jobs"
@@ -19,6 +20,7 @@ func TestFormat1Opens(t *testing.T) {
 	}
 	bubble(t, "", func(t *testing.T) {
 		n := start(t, "right")
+		synctest.Wait() // or the runner would act on a history that is half told
 		for line := range bytes.Lines(text) {
 			var c jobs.Change
 			if json.Unmarshal(line, &c) != nil || n.memory.Apply(t.Context(), &c) != nil {

@@ -20,7 +20,7 @@ func TestBadDialectLinesAreRefused(t *testing.T) {
 		"throttle {; !header A equals b; }":                  "[is <text>...|contains <text>...|absent]",
 		"throttle {; !header A is; }":                        "write header <name>",
 		"throttle {; !header Retry-After: is 1; }":           "not a header's name",
-		"throttle {; !json errors[].reason is a; }":          "is not a path such as",
+		"throttle {; !json errors[].reason is a; }":          "is not a path such as error.code or choices.0.index",
 		`throttle {; !json a contains ""; }`:                 "needs some text",
 		"throttle {; status 403; !wait header A weeks; }":    `unknown unit "weeks"`,
 		"throttle {; status 403; !wait header; }":            "write header <name>",

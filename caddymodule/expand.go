@@ -1,7 +1,6 @@
 package caddymodule
 
 import (
-	"cmp"
 	"net/http"
 	"strings"
 
@@ -15,8 +14,8 @@ func replacer(r *http.Request) *caddy.Replacer {
 }
 
 // unknowable is the value of a placeholder whose body could not be read. As
-// text it is empty.
-type unknowable struct{ why error }
+// text it is empty, and an expression cannot compute with it.
+type unknowable struct{}
 
 func (unknowable) String() string { return "" }
 
@@ -44,7 +43,7 @@ func ownPlaceholders(r *proxy.Request) caddy.ReplacerFunc {
 			return nil, false
 		}
 		if err != nil {
-			return unknowable{err}, true
+			return unknowable{}, true
 		}
 		return value, true
 	}
@@ -52,18 +51,13 @@ func ownPlaceholders(r *proxy.Request) caddy.ReplacerFunc {
 
 // expandAll fills in texts from the config. The values are whole even with an
 // error, which says that a placeholder was unknowable and has been left empty.
-func expandAll(r *proxy.Request, texts []string) (values []string, err error) {
-	values = make([]string, len(texts), len(texts)+1)
+func expandAll(r *proxy.Request, texts []string) ([]string, error) {
+	r.Unreadable = nil
+	values := make([]string, len(texts), len(texts)+1)
 	for i, text := range texts {
-		values[i], _ = replacer(r.In).ReplaceFunc(text, func(_ string, value any) (any, error) {
-			if u, ok := value.(unknowable); ok {
-				err = cmp.Or(err, u.why)
-			}
-			return value, nil
-		})
-		values[i] = strings.TrimSpace(values[i])
+		values[i] = strings.TrimSpace(replacer(r.In).ReplaceAll(text, ""))
 	}
-	return values, err
+	return values, r.Unreadable
 }
 
 // credential is what tells one of a vendor's accounts from another. A signature

@@ -34,7 +34,7 @@ func provisionMatches[R rule](ctx caddy.Context, rules []R) error {
 	return nil
 }
 
-// matches takes a body that cannot be read for an empty one.
+// matches takes a placeholder whose body cannot be read for unknowable.
 func (m *match) matches(r *http.Request) (bool, error) { return evaluate(r, m.sets...) }
 
 // evaluate leaves out the text of a matcher's error, which may quote the request.

@@ -44,7 +44,7 @@ func (v *vendorConfig) limitScripts(ctx caddy.Context) ([]limitScript, error) {
 
 // claim fills in what the call takes. Its priority must be known.
 func (s *script) claim(r *proxy.Request, d *proxy.Description) error {
-	d.Claim = call.Claim{Host: r.Salt.Key("host", r.Label), Calls: 1, Heedless: !valueOr(s.Learn, true)}
+	d.Claim = call.Claim{Host: r.Salt.Key("host", r.Label), Calls: 1}
 	share := s.Background.share()
 	if d.Priority != call.Background {
 		share = 1

@@ -78,6 +78,7 @@ func (x *exchange) prepare() (err error) {
 	if err := checkHeader(x.Out.Header); err != nil {
 		return err
 	}
+	d.Heedless = !x.config.Learn
 	x.description = d
 	return flaw
 }

@@ -95,9 +95,6 @@ func (x *exchange) receive(ctx context.Context, w http.ResponseWriter) (err erro
 }
 
 func (x *exchange) stamp(h http.Header) {
-	values := []string{strconv.Itoa(x.attempts), "0.000"}
-	if x.waited >= time.Millisecond/2 {
-		values[1] = strconv.FormatFloat(x.waited.Seconds(), 'f', 3, 64)
-	}
-	h["Outpace-Attempts"], h["Outpace-Waited"] = values[:1:1], values[1:]
+	h["Outpace-Attempts"] = []string{strconv.Itoa(x.attempts)}
+	h["Outpace-Waited"] = []string{strconv.FormatFloat(x.waited.Seconds(), 'f', 3, 64)}
 }

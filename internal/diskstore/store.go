@@ -92,7 +92,9 @@ func (s *Store) Close() (err error) {
 	if s.jobs != nil {
 		err = s.jobs.close()
 	}
-	return errors.Join(err, closeAll(s.journals), s.lock.Close())
+	err = errors.Join(err, closeAll(s.journals), s.lock.Close())
+	s.journals, s.jobs = nil, nil
+	return err
 }
 
 func closeAll(journals []*journal) (err error) {

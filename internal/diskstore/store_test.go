@@ -2,6 +2,7 @@ package diskstore
 
 import (
 	"bytes"
+	"math/rand/v2"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -32,6 +33,7 @@ func openStore(t *testing.T, dir string) *Store {
 type process struct {
 	ledger.Ledger
 	t     *testing.T
+	store *Store
 	path  string
 	rates []string
 }
@@ -43,7 +45,8 @@ func boot(t *testing.T, content []byte, rates ...string) *process {
 	if content != nil {
 		write(t, p.path, content)
 	}
-	ledgers, err := openStore(t, filepath.Dir(p.path)).Ledgers([]string{"acme"})
+	p.store = openStore(t, filepath.Dir(p.path))
+	ledgers, err := p.store.Ledgers([]string{"acme"})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -75,6 +78,15 @@ func (p *process) journal() []byte {
 }
 
 func (p *process) crash() *process { return boot(p.t, p.journal(), p.rates...) }
+
+// stop ends the process cleanly, and returns its journal.
+func (p *process) stop() []byte {
+	p.t.Helper()
+	if err := p.store.Close(); err != nil {
+		p.t.Fatal(err)
+	}
+	return p.journal()
+}
 
 func (p *process) take() (ledger.Grant, *ledger.Block) {
 	p.t.Helper()
@@ -154,6 +166,54 @@ func TestACrashKeeps(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) { synctest.Test(t, run) })
+	}
+}
+
+func TestACallThatWasOnItsWayAtAStopCountsOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := boot(t, nil, "2/h")
+		p.take()
+		content := p.stop()
+		time.Sleep(time.Minute)
+		boot(t, content, "2/h").crash().send(1, ok).wantWait(call.Rate, 59*time.Minute+time.Second)
+	})
+}
+
+func TestRestartsNeitherAddToWhatWasSpentNorTakeFromIt(t *testing.T) {
+	const size = 40
+	for seed := range uint64(20) {
+		synctest.Test(t, func(t *testing.T) {
+			chance, p := rand.New(rand.NewPCG(seed, 0)), boot(t, nil, "40/day")
+			var open []ledger.Grant
+			spent := 0
+			for range size - 1 {
+				time.Sleep(time.Duration(chance.IntN(700)) * time.Millisecond)
+				switch step := chance.IntN(8); {
+				case step == 0:
+					content := p.stop()
+					time.Sleep(time.Duration(chance.IntN(2000)) * time.Millisecond)
+					p, open = boot(t, content, p.rates...), nil
+				case step == 1:
+					_ = p.store.journals[0].Flush() // a cancellation is written only with the next grant
+					p, open = p.crash(), nil
+				case step == 2:
+					_ = p.store.journals[0].rewrite()
+				case step == 3 && len(open) > 0:
+					open[0].Cancel()
+					open, spent = open[1:], spent-1
+				case step == 4 && len(open) > 0:
+					open[0].Answer(t.Context(), &ok)
+					open[0].Finish()
+					open = open[1:]
+				default:
+					grant, _ := p.take()
+					open, spent = append(open, grant), spent+1
+				}
+			}
+			if _, block := p.send(size-spent, ok).take(); block == nil {
+				t.Errorf("seed %d: more than %d calls were granted", seed, size)
+			}
+		})
 	}
 }
 

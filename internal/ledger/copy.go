@@ -47,7 +47,7 @@ func (m *Memory) Force(claim *call.Claim, so Progress) Grant {
 func (m *Memory) Spent() []Record {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.records(false)
+	return m.records(m.now(), false)
 }
 
 // Add adds what another ledger's Spent returned, as if that had been just now.
@@ -108,7 +108,7 @@ func (s *scope) add(now time.Time, other scope) {
 func (m *Memory) Part(rules Rules, clock func() time.Time) *Memory {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	records := m.records(true)
+	records := m.records(m.now(), true)
 	for i := range records {
 		r := &records[i]
 		for j := range r.History {

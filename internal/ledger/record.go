@@ -102,13 +102,13 @@ func (m *Memory) noteScope(now time.Time, e *entry) bool {
 func (m *Memory) Snapshot(taken func()) []Record {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	now := m.now() // which may note what the snapshot then includes
 	taken()
-	return m.records(true)
+	return m.records(now, true)
 }
 
 // records counts the grants that are open only if told to.
-func (m *Memory) records(withOpen bool) (records []Record) {
-	now := m.now()
+func (m *Memory) records(now time.Time, withOpen bool) (records []Record) {
 	written := make(map[*Limit]bool)
 	addLimit := func(l *Limit) {
 		if !written[l] {

@@ -35,10 +35,11 @@ func Restore(salt call.Salt, records []Record) *Memory {
 			}
 		}
 	}
-	m.past = past{ended: now, open: make(map[*entry]int64), arriveAt: now}
+	ended := now
 	if n := len(records); n > 0 && records[n-1].Kind == Stopped {
-		m.past.ended = at
+		ended = at
 	}
+	m.past = past{ended: ended, open: make(map[*entry]int64), arriveAt: ended}
 	for _, e := range m.keys.entries {
 		if e.limit != nil {
 			e.adopt(at, limits[e.limit.Name])
@@ -46,7 +47,7 @@ func Restore(salt call.Salt, records []Record) *Memory {
 		if e.held > 0 {
 			m.past.open[m.keys.pin(e.key)] = e.held
 			for _, r := range e.limit.Rates {
-				m.past.arriveAt = later(m.past.arriveAt, m.past.ended.Add(r.BlindMargin()))
+				m.past.arriveAt = later(m.past.arriveAt, ended.Add(r.BlindMargin()))
 			}
 		} else {
 			m.keys.schedule(now, e)

@@ -2,6 +2,8 @@ package limit
 
 import (
 	"math"
+	"slices"
+	"sort"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -12,7 +14,15 @@ import (
 type bucket struct {
 	rate   *Rate
 	tokens *rate.Limiter
-	fullAt time.Time // the last spending that found the bucket full
+	peaks  []peak // oldest and highest first
+}
+
+// peak is how near to full a spending found the bucket. No later one found it
+// fuller. Peaks within a thousandth of the burst, or past the first 1,000, merge
+// at the later time, which can only lessen a refund.
+type peak struct {
+	at      time.Time
+	missing float64
 }
 
 // crumb is the rounding error forgiven in a count of tokens.
@@ -31,9 +41,7 @@ func (b *bucket) ReadyAt(now time.Time, held, need int64) time.Time {
 }
 
 func (b *bucket) Spend(now time.Time, units int64) {
-	if b.tokens.TokensAt(now) >= float64(b.rate.Burst) {
-		b.fullAt = now
-	}
+	b.addPeak(peak{now, min(b.missing(now), float64(b.rate.Burst))})
 	// A Limiter goes into debt only by its burst at a time.
 	if units > b.rate.Burst {
 		b.tokens.SetBurstAt(now, int(units))
@@ -42,11 +50,34 @@ func (b *bucket) Spend(now time.Time, units int64) {
 	b.tokens.ReserveN(now, int(units))
 }
 
+func (b *bucket) missing(now time.Time) float64 {
+	return float64(b.rate.Burst) - b.tokens.TokensAt(now)
+}
+
+func (b *bucket) addPeak(p peak) {
+	grain := float64(b.rate.Burst) / grains
+	for n := len(b.peaks); n > grains || n > 0 && p.missing < b.peaks[n-1].missing+grain; n-- {
+		p.missing = min(p.missing, b.peaks[n-1].missing)
+		b.peaks = b.peaks[:n-1]
+	}
+	b.peaks = append(b.peaks, p)
+}
+
+// Refund returns no more than the bucket has lacked ever since spentAt. Had
+// they never been spent, any more tokens would have spilled over.
 func (b *bucket) Refund(now, spentAt time.Time, units int64) {
-	// Tokens spent a window ago, or before the bucket was last full, have come
-	// back by themselves.
-	if now.Sub(spentAt) < b.rate.Window() && !b.fullAt.After(spentAt) {
-		b.tokens.ReserveN(now, -int(units))
+	first := sort.Search(len(b.peaks), func(i int) bool { return b.peaks[i].at.After(spentAt) })
+	since := b.peaks[first:]
+	if len(since) > 0 {
+		units = min(units, int64(since[0].missing+crumb))
+	}
+	b.tokens.ReserveN(now, -int(units))
+	for i := range since {
+		since[i].missing -= float64(units)
+	}
+	if len(since) > 0 {
+		higher := sort.Search(first, func(i int) bool { return b.peaks[i].missing >= since[0].missing })
+		b.peaks = slices.Delete(b.peaks, higher, first)
 	}
 }
 
@@ -55,7 +86,7 @@ func (b *bucket) Used(now time.Time) int64 {
 }
 
 func (b *bucket) History(now time.Time) []Spent {
-	missing := float64(b.rate.Burst) - b.tokens.TokensAt(now)
+	missing := b.missing(now)
 	if missing <= crumb {
 		return nil
 	}

@@ -49,6 +49,11 @@ var timelines = map[string][]row{
 		{at: 6 * sec, spend: 10, need: 1, wait: sec},
 		{at: 6 * sec, refund: 5, need: 1, wait: sec}, // those five had come back already
 	},
+	"1/s burst 100": {
+		{spend: 50, need: 50},
+		{at: 49 * sec, spend: 99, need: 1, wait: sec},
+		{at: 49 * sec, refund: 50, need: 2, wait: sec}, // all but one had come back
+	},
 	"2/day calendar": {
 		{at: day - sec, spend: 1, held: 1, need: 1, wait: sec},
 		{at: day - sec, need: 4, wait: day + sec},
@@ -186,6 +191,45 @@ func TestNeverOverAndNeverNeedlesslyLate(t *testing.T) {
 			log = append(log, limit.Spent{At: now, Units: need})
 		}
 	})
+}
+
+func TestARefundLeavesABucketAsIfTheTrueCostHadBeenCharged(t *testing.T) {
+	r := parse(t, "1/s burst 50")
+	rapid.Check(t, func(t *rapid.T) {
+		m, now := r.NewMeter(nil), start
+		var log []limit.Spent
+		for range 30 {
+			now = now.Add(time.Duration(rapid.IntRange(1, 20).Draw(t, "gap")) * sec)
+			if len(log) > 0 && rapid.Bool().Draw(t, "refund") {
+				spent := &log[rapid.IntRange(0, len(log)-1).Draw(t, "which")]
+				units := rapid.Int64Range(0, spent.Units).Draw(t, "units")
+				m.Refund(now, spent.At, units)
+				spent.Units -= units
+			} else {
+				need := rapid.Int64Range(1, r.Burst).Draw(t, "need")
+				now = m.ReadyAt(now, 0, need)
+				m.Spend(now, need)
+				log = append(log, limit.Spent{At: now, Units: need})
+			}
+			if got, want := m.Used(now), r.NewMeter(log).Used(now); got != want {
+				t.Fatalf("%d tokens are used, want %d", got, want)
+			}
+		}
+	})
+}
+
+func TestABusyBucketRefundsAllButAThousandth(t *testing.T) {
+	m, now := parse(t, "1/h burst 100000").NewMeter(nil), start
+	for i := range 10_000 {
+		m.Spend(start.Add(time.Duration(i)), 10)
+	}
+	now = now.Add(sec)
+	for i := range 10_000 {
+		m.Refund(now, start.Add(time.Duration(9999-i)), 5)
+	}
+	if used := m.Used(now); used < 50_000 || used > 50_100 {
+		t.Errorf("%d tokens are used, want 50,000 to 50,100", used)
+	}
 }
 
 func TestBusyWindowStaysSmallAndWithinItsRate(t *testing.T) {

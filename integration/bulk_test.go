@@ -180,6 +180,9 @@ func TestJobCommands(t *testing.T) {
 		t.Errorf("want the other two cancelled, got:\n%s", out)
 	}
 	wantText(t, n.run(1, "jobs", "show", "0123"), "no such job")
+	if strings.Contains(n.log.String(), later[0].ID) {
+		t.Error("the log has a job's whole id")
+	}
 	wantArrivals(t, v, 3)
 }
 

@@ -28,7 +28,7 @@ func (n Node) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	routes.Handle("POST /outpace/vendors/{name}/{verb}", answer(n.order))
 	routes.Handle("GET /outpace/jobs", withJobs(n, n.listJobs))
 	routes.Handle("POST /outpace/jobs", withJobs(n, n.submitJobs))
-	routes.Handle("GET /outpace/jobs/{id}", withJobs(n, n.showJob))
+	routes.Handle("POST /outpace/jobs/show", withJobs(n, n.showJob))
 	routes.Handle("POST /outpace/jobs/cancel", withJobs(n, n.cancelJobs))
 	routes.Handle("GET /outpace/batches/{name...}", withJobs(n, n.showBatch))
 	routes.ServeHTTP(w, r)

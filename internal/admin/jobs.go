@@ -56,8 +56,13 @@ func (n Node) listJobs(r *http.Request) (jobs.Page, error) {
 	return n.Jobs.List(r.Context(), r.FormValue("batch"), r.FormValue("after"))
 }
 
+// showJob takes the id from the body: Caddy logs the URL, and an id opens the job's result.
 func (n Node) showJob(r *http.Request) (*jobs.Summary, error) {
-	job, err := n.Jobs.Get(r.Context(), strings.ToLower(r.PathValue("id")))
+	var id string
+	if err := json.NewDecoder(http.MaxBytesReader(nil, r.Body, 1<<20)).Decode(&id); err != nil {
+		return nil, call.Refuse(call.BadRequest, "the body must be an id, as a JSON string")
+	}
+	job, err := n.Jobs.Get(r.Context(), strings.ToLower(strings.TrimSpace(id)))
 	if err != nil {
 		return nil, err
 	}

@@ -1,7 +1,6 @@
 package command
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -108,7 +107,8 @@ func showCommand(api API) *cobra.Command {
 	cmd := &cobra.Command{Use: "show <id> [--json]", Short: "Shows one job", Args: cobra.ExactArgs(1)}
 	asJSON := cmd.Flags().Bool("json", false, "Print JSON")
 	cmd.RunE = runs(func(cmd *cobra.Command, args []string) (int, error) {
-		j, err := get[jobs.Summary](api, jobPath(args[0]))
+		body, _ := json.Marshal(args[0]) // text cannot fail
+		j, err := ask[jobs.Summary](api, http.MethodPost, "jobs/show", body)
 		if err != nil {
 			return 0, err
 		}
@@ -132,8 +132,6 @@ func showCommand(api API) *cobra.Command {
 	})
 	return cmd
 }
-
-func jobPath(id string) string { return "jobs/" + url.PathEscape(cmp.Or(strings.TrimSpace(id), "-")) }
 
 func cancelCommand(api API) *cobra.Command {
 	cmd := &cobra.Command{

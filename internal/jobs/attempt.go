@@ -130,11 +130,10 @@ func (j *Job) conclude(now time.Time, report *Report, took time.Duration, p *Pol
 	}
 }
 
-// logEnd tells of the jobs that someone must look into. Whoever has a job's
-// whole id may read it, so the log has only the start.
+// logEnd tells of the jobs that someone must look into.
 func (r *Runner) logEnd(job *Job) {
 	if job.State == Unknown {
-		r.log.Warn("job outcome unknown", zap.String("vendor", job.Vendor), zap.String("job", job.ID[:8]),
+		r.log.Warn("job outcome unknown", zap.String("vendor", job.Vendor), zap.String("job", job.ID[:shortID]),
 			zap.String("batch", job.Batch), zap.String("cause", job.LastError))
 	}
 }

@@ -131,6 +131,8 @@ const (
 const (
 	idLength    = 32
 	stampLength = 16
+	// shortID is how much of an id may be logged. Whoever has all of it may read the job.
+	shortID = 8
 )
 
 // stamp sorts as its time does.

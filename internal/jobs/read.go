@@ -48,7 +48,8 @@ func (r *Runner) List(ctx context.Context, batch, after string) (Page, error) {
 		return page, err
 	}
 	if len(entries) == pageSize {
-		page.Next = entries[pageSize-1]
+		last := entries[pageSize-1]
+		page.Next = past(last[:len(last)-idLength+shortID]) // it goes into URLs, which are logged
 	}
 	found, err := r.read(ctx, idsOf(entries)...)
 	for _, job := range found {

@@ -4,7 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
+	"slices"
+	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/outpace-proxy/outpace/internal/jobs"
@@ -250,5 +254,25 @@ func TestWhichSecretsPass(t *testing.T) {
 		want(a, "third", false)
 		time.Sleep(policy.Expire + time.Second)
 		want(a, "third", true)
+	})
+}
+
+func TestPagesListEachJobOnceAndTheirCursorHoldsNoID(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := start(t, "")
+		var ids []string
+		for range 1001 {
+			d := draft(http.MethodGet, "200", "")
+			d.Delay = time.Minute
+			ids = append(ids, n.submit(d))
+		}
+		first, _ := n.List(t.Context(), "", "")
+		second, _ := n.List(t.Context(), "", first.Next)
+		if !slices.EqualFunc(append(first.Jobs, second.Jobs...), ids, func(j jobs.Summary, id string) bool { return j.ID == id }) {
+			t.Errorf("pages of %d and %d jobs are not the 1,001 in order", len(first.Jobs), len(second.Jobs))
+		}
+		if strings.Contains(first.Next, ids[999]) || second.Next != "" {
+			t.Errorf("the cursors are %q and %q", first.Next, second.Next)
+		}
 	})
 }

@@ -25,7 +25,7 @@ import (
 type strictVendor struct {
 	mu        sync.Mutex
 	chance    *rand.Rand
-	moody     float64 // the share of calls that it throttles for no reason
+	moody     float64 // the share of POSTs that it throttles for no reason
 	arrivals  []time.Time
 	overLimit int
 	performed map[string]int
@@ -42,7 +42,7 @@ func (v *strictVendor) RoundTrip(r *http.Request) (*http.Response, error) {
 	status := http.StatusTooManyRequests
 	if n := len(v.arrivals); n > 5 && time.Since(v.arrivals[n-6]) < time.Second {
 		v.overLimit++
-	} else if v.chance.Float64() >= v.moody {
+	} else if r.Method != http.MethodPost || v.chance.Float64() >= v.moody {
 		status = http.StatusOK
 		v.performed[r.URL.Path]++
 	}

@@ -41,7 +41,7 @@ type process struct {
 // boot starts a process on a journal with this content, or on none.
 func boot(t *testing.T, content []byte, rates ...string) *process {
 	t.Helper()
-	p := &process{t: t, path: filepath.Join(t.TempDir(), "acme.journal"), rates: rates}
+	p := &process{t: t, path: filepath.Join(t.TempDir(), "acme.journal")}
 	if content != nil {
 		write(t, p.path, content)
 	}
@@ -50,12 +50,17 @@ func boot(t *testing.T, content []byte, rates ...string) *process {
 	if err != nil {
 		t.Fatal(err)
 	}
+	p.Ledger = ledgers["acme"]
+	return p.reload(rates...)
+}
+
+func (p *process) reload(rates ...string) *process {
 	l := new(ledger.Limit)
 	for _, text := range rates {
 		r, _ := limit.Parse(text)
 		l.Rates = append(l.Rates, r)
 	}
-	p.Ledger = ledgers["acme"]
+	p.rates = rates
 	p.Configure(ledger.Rules{Limits: map[string]*ledger.Limit{"": l}, MaxKeys: 10})
 	return p
 }
@@ -88,10 +93,12 @@ func (p *process) stop() []byte {
 	return p.journal()
 }
 
-func (p *process) take() (ledger.Grant, *ledger.Block) {
+func (p *process) take() (ledger.Grant, *ledger.Block) { return p.takeCost(1) }
+
+func (p *process) takeCost(cost int64) (ledger.Grant, *ledger.Block) {
 	p.t.Helper()
 	key := p.Salt().Key("limit", "tenant")
-	grant, block, err := p.Take(p.t.Context(), &call.Claim{Scope: key, Calls: 1, Cost: 1, Charges: []call.Charge{{Key: key, Cost: 1}}})
+	grant, block, err := p.Take(p.t.Context(), &call.Claim{Scope: key, Calls: 1, Cost: cost, Charges: []call.Charge{{Key: key, Cost: cost}}})
 	if err != nil {
 		p.t.Fatal(err)
 	}
@@ -109,6 +116,18 @@ func (p *process) send(count int, verdict call.Verdict) *process {
 		grant.Finish()
 	}
 	return p
+}
+
+// answered returns the grant of a call whose body is still coming.
+func (p *process) answered(cost int64) ledger.Grant {
+	grant, _ := p.takeCost(cost)
+	grant.Answer(p.t.Context(), &ok)
+	return grant
+}
+
+func settle(grant ledger.Grant, cost int64) {
+	grant.Settle(0, cost)
+	grant.Finish()
 }
 
 func (p *process) wantWait(reason call.Reason, wait time.Duration) {
@@ -158,6 +177,19 @@ func TestACrashKeeps(t *testing.T) {
 		},
 		"a brief window, by waiting it out": func(t *testing.T) {
 			boot(t, nil, "5/s").send(1, ok).crash().wantWait(call.Rate, 1050*time.Millisecond)
+		},
+		"a brief window, though the limit has become a lasting one": func(t *testing.T) {
+			boot(t, boot(t, nil, "5/s").send(5, ok).journal(), "5/s", "1000/h").wantWait(call.Rate, 1050*time.Millisecond)
+		},
+		"a brief bucket's debt": func(t *testing.T) {
+			p := boot(t, nil, "100/s burst 100")
+			settle(p.answered(100), 500)
+			p.crash().wantWait(call.Rate, 4010*time.Millisecond)
+		},
+		"each of two buckets with one period": func(t *testing.T) {
+			p := boot(t, nil, "600/m burst 10", "6/m burst 11").send(10, ok)
+			time.Sleep(time.Second)
+			p.crash().send(1, ok).wantWait(call.Rate, 9*time.Second)
 		},
 		"all but a torn last line": func(t *testing.T) {
 			p := boot(t, nil, "5/m").send(4, ok)

@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/outpace-proxy/outpace/internal/call"
@@ -14,6 +15,7 @@ type account struct {
 	meters []meter // one for each of the limit's rates
 	held   int64   // units that some rate has yet to see arrive
 	slots  int
+	era    int // how often the meters were replaced
 }
 
 type meter struct {
@@ -26,15 +28,19 @@ func (a *account) adopt(now time.Time, l *Limit) {
 	if a.limit == l {
 		return
 	}
+	var old []limit.Rate
+	if a.limit != nil {
+		old = a.limit.Rates
+	}
+	if a.limit = l; slices.EqualFunc(old, l.Rates, limit.Rate.Equal) {
+		return
+	}
 	meters := make([]meter, len(l.Rates))
 	for i := range l.Rates {
-		var history []limit.Spent
-		if len(a.meters) > 0 {
-			history = a.meters[l.Rates[i].Ancestor(a.limit.Rates)].History(now)
-		}
+		history := l.Rates[i].Inherit(old, func(j int) []limit.Spent { return a.meters[j].History(now) })
 		meters[i] = meter{l.Rates[i].NewMeter(history), a.held}
 	}
-	a.limit, a.meters = l, meters
+	a.meters, a.era = meters, a.era+1
 }
 
 func (a *account) block(now time.Time, charge call.Charge) (block *Block) {
@@ -62,13 +68,17 @@ func (a *account) hold(units int64) {
 }
 
 // settle spends more, or refunds what was spent no earlier than spentAt.
+func (m meter) settle(now, spentAt time.Time, more int64) {
+	if more > 0 {
+		m.Spend(now, more)
+	} else {
+		m.Refund(now, spentAt, -more)
+	}
+}
+
 func (a *account) settle(now, spentAt time.Time, more int64) {
 	for _, m := range a.meters {
-		if more > 0 {
-			m.Spend(now, more)
-		} else {
-			m.Refund(now, spentAt, -more)
-		}
+		m.settle(now, spentAt, more)
 	}
 }
 

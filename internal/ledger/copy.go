@@ -29,9 +29,6 @@ func (m *Memory) Force(claim *call.Claim, so Progress) Grant {
 	g := m.grant(now, claim)
 	if so.Written > 0 {
 		g.arrive(now, so.Written, false)
-		for i := range g.charges {
-			g.charges[i].spentAt = time.Time{} // unknown, so no refund finds it
-		}
 	}
 	if so.Answered {
 		g.land(now, &call.Verdict{Free: true}, false)
@@ -66,7 +63,7 @@ func (m *Memory) Add(records []Record) {
 		}
 		e := m.keys.get(r.Key)
 		if theirs := limits[r.Limit]; r.Kind == OfScope {
-			e.scope.add(now, restoreScope(now, r))
+			e.scope.add(now, m.nextTick(), restoreScope(now, r))
 		} else if ours := m.rules.Limits[r.Limit]; ours != nil {
 			e.add(now, ours, theirs, r.History)
 		} else {
@@ -82,14 +79,15 @@ func (a *account) add(now time.Time, ours, theirs *Limit, histories [][]Earlier)
 	}
 	for i, m := range a.meters {
 		r := &ours.Rates[i]
-		history := append(m.History(now), since(now, histories[r.Ancestor(theirs.Rates)])...)
+		history := append(m.History(now), r.Inherit(theirs.Rates, func(j int) []limit.Spent { return since(now, histories[j]) })...)
 		slices.SortStableFunc(history, func(a, b limit.Spent) int { return a.At.Compare(b.At) })
 		a.meters[i].Meter = r.NewMeter(history)
 	}
 }
 
-// add keeps the longer pause, and the lower of two reports.
-func (s *scope) add(now time.Time, other scope) {
+// add keeps the longer pause, and the lower of two reports. They count as having
+// arrived at tick, so the answer to a call that is open already cannot raise them.
+func (s *scope) add(now time.Time, tick uint64, other scope) {
 	s.expire(now)
 	s.pausedUntil, s.strikes = later(s.pausedUntil, other.pausedUntil), max(s.strikes, other.strikes)
 	s.alone = s.alone || other.alone
@@ -101,6 +99,39 @@ func (s *scope) add(now time.Time, other scope) {
 			s.reports[i] = theirs
 		}
 	}
+	for i := range s.reports {
+		s.reports[i].tick = tick
+	}
+}
+
+// Beyond returns records of what m's buckets lack beyond what the others' lack together.
+func (m *Memory) Beyond(others ...*Memory) []Record {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	now := m.now()
+	records := slices.DeleteFunc(m.records(now, false), func(r Record) bool { return r.Kind != OfLimit && r.Kind != OfAccount })
+	for _, r := range records {
+		for i := range r.History {
+			e := m.keys.entries[r.Key]
+			rate, units := &e.limit.Rates[i], e.meters[i].Used(now)
+			for _, other := range others {
+				units -= other.used(r.Key, rate)
+			}
+			if r.History[i] = nil; rate.Burst > 0 && units > 0 {
+				r.History[i] = []Earlier{{Units: units}}
+			}
+		}
+	}
+	return records
+}
+
+func (m *Memory) used(key call.Key, rate *limit.Rate) int64 {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if e := m.keys.entries[key]; e != nil && len(e.meters) > 0 {
+		return e.meters[rate.Ancestor(e.limit.Rates)].Used(m.now())
+	}
+	return 0
 }
 
 // Part returns a ledger with rules.Share of each limit, and of what is left

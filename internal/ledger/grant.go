@@ -24,13 +24,16 @@ type grant struct {
 type charge struct {
 	entry   *entry // nil if the limit is gone
 	cost    int64
-	limit   *Limit        // whose rates `seen` speaks of
+	era     int           // of the meters that seen and spentAt speak of
 	seen    time.Duration // rates with a margin up to this have seen it arrive
-	spentAt time.Time     // when the first of them did
+	spentAt []time.Time   // when each meter spent it; zero where no refund can find it
 	arrived bool          // every rate has seen it
 }
 
-const unseen time.Duration = -1
+// follow ties the charge to its account's meters, none of which has seen it arrive.
+func (c *charge) follow() {
+	c.era, c.seen, c.spentAt = c.entry.era, -1, make([]time.Time, len(c.entry.meters))
+}
 
 func (m *Memory) grant(now time.Time, claim *call.Claim) *grant {
 	g := &grant{m: m, claim: claim, tick: m.nextTick(), scope: m.keys.pin(claim.Scope)}
@@ -48,7 +51,8 @@ func (m *Memory) grant(now time.Time, claim *call.Claim) *grant {
 			m.touch(c.Key)
 			e.hold(c.Cost)
 			e.slots++
-			g.charges[i] = charge{entry: e, cost: c.Cost, limit: l, seen: unseen}
+			g.charges[i] = charge{entry: e, cost: c.Cost}
+			g.charges[i].follow()
 			g.noted = m.noteCharge(now, e, Record{Kind: Held, Units: c.Cost}) || g.noted
 		}
 	}
@@ -138,8 +142,8 @@ func (g *grant) arrive(now time.Time, sinceWritten time.Duration, sent bool) {
 
 func (c *charge) arrive(now time.Time, sinceWritten time.Duration, sent bool) {
 	a := &c.entry.account
-	if c.limit != a.limit { // a reload made new meters, each of which holds the charge
-		c.limit, c.seen = a.limit, unseen
+	if c.era != a.era { // a reload made new meters, each of which holds the charge
+		c.follow()
 	}
 	for i := range a.meters {
 		if margin := a.limit.Rates[i].Margin; margin <= c.seen || margin > sinceWritten {
@@ -148,9 +152,7 @@ func (c *charge) arrive(now time.Time, sinceWritten time.Duration, sent bool) {
 		a.meters[i].held -= c.cost
 		if sent && c.cost > 0 {
 			a.meters[i].Spend(now, c.cost)
-		}
-		if c.spentAt.IsZero() {
-			c.spentAt = now
+			c.spentAt[i] = now
 		}
 	}
 	c.seen = max(c.seen, sinceWritten)
@@ -163,9 +165,18 @@ func (g *grant) settle(now time.Time, c *charge, cost int64) {
 	if c.entry == nil || cost == c.cost {
 		return
 	}
-	c.entry.settle(now, c.spentAt, cost-c.cost)
+	// New meters may not have inherited the charge, and would refund other calls' units.
+	if c.era != c.entry.era {
+		c.follow()
+	}
+	first := now
+	for i, m := range c.entry.meters {
+		if m.settle(now, c.spentAt[i], cost-c.cost); c.spentAt[i].Before(first) {
+			first = c.spentAt[i]
+		}
+	}
 	// Even a brief limit's is noted: it can put a bucket in debt for long.
-	g.m.note(now, Record{Kind: Settled, Key: c.entry.key, Limit: c.entry.limit.Name, Units: cost - c.cost, Ago: now.Sub(c.spentAt)})
+	g.m.note(now, Record{Kind: Settled, Key: c.entry.key, Limit: c.entry.limit.Name, Units: cost - c.cost, Ago: now.Sub(first)})
 	c.cost = cost
 }
 

@@ -8,9 +8,10 @@ import (
 
 // past is what the process before this one may have had on its way to the vendor.
 type past struct {
-	ended    time.Time        // zero if there was none
-	open     map[*entry]int64 // the units that it held
-	arriveAt time.Time        // when those have surely arrived
+	ended    time.Time         // zero if there was none
+	open     map[*entry]int64  // the units that it held
+	arriveAt time.Time         // when those have surely arrived
+	limits   map[string]*Limit // as it last had them
 }
 
 // Restore returns a ledger in the state that records describe. Unless the last
@@ -39,10 +40,11 @@ func Restore(salt call.Salt, records []Record) *Memory {
 	if n := len(records); n > 0 && records[n-1].Kind == Stopped {
 		ended = at
 	}
-	m.past = past{ended: ended, open: make(map[*entry]int64), arriveAt: ended}
+	m.past = past{ended: ended, open: make(map[*entry]int64), arriveAt: ended, limits: limits}
 	for _, e := range m.keys.entries {
 		if e.limit != nil {
 			e.adopt(at, limits[e.limit.Name])
+			e.completeDebt(ended)
 		}
 		if e.held > 0 {
 			m.past.open[m.keys.pin(e.key)] = e.held
@@ -73,6 +75,16 @@ func (a *account) replay(at time.Time, l *Limit, r Record) {
 	}
 }
 
+// completeDebt allows for the charges of a brief limit, of which only the settlements
+// were recorded. A bucket that those have drained may lack a whole burst more.
+func (a *account) completeDebt(ended time.Time) {
+	for i, r := range a.limit.Rates {
+		if !a.limit.lasting() && r.Burst > 0 && a.meters[i].Used(ended) > 0 {
+			a.meters[i].Spend(ended, r.Burst)
+		}
+	}
+}
+
 func restoreScope(at time.Time, r Record) scope {
 	s := scope{strikes: r.Strikes}
 	if r.Pause > 0 {
@@ -100,15 +112,15 @@ func (m *Memory) now() time.Time {
 	return now
 }
 
-// waitOut blocks a brief limit for as long as the last process, which kept no
-// record of it, may have filled it.
+// waitOut blocks a limit's brief rates for as long as the last process may have
+// filled them, unless that is known to have kept records of the limit.
 func (p *past) waitOut(now time.Time, l *Limit, charge call.Charge) (block *Block) {
-	if p.ended.IsZero() || charge.Cost == 0 || l.lasting() {
+	if was := p.limits[l.Name]; p.ended.IsZero() || charge.Cost == 0 || l.lasting() && was != nil && was.lasting() {
 		return nil
 	}
 	for i := range l.Rates {
 		r := &l.Rates[i]
-		if wait := p.ended.Add(r.BlindMargin() + r.Window()).Sub(now); wait > 0 {
+		if wait := p.ended.Add(r.BlindMargin() + r.Window()).Sub(now); wait > 0 && r.Window() <= briefWindow {
 			b := timed(call.Rate, wait)
 			b.Limit, b.Rate = l, r
 			block = longer(block, b.on(call.OfLimit, charge.Key))

@@ -1,6 +1,9 @@
 package limit
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 // Meter remembers what has arrived at the vendor under one rate. The times
 // given to it must not go backwards.
@@ -44,18 +47,41 @@ func (r *Rate) NewMeter(history []Spent) Meter {
 	return m
 }
 
-// Ancestor picks the old rate whose history r takes over when a limit changes:
-// one that counts in the same way, or else the one with the longest memory.
-// It returns -1 if there are none.
+// Inherit returns the history that r takes over when a limit changes.
+// historyOf gives that of one of the old rates.
+func (r *Rate) Inherit(old []Rate, historyOf func(i int) []Spent) []Spent {
+	i := r.Ancestor(old)
+	if i < 0 {
+		return nil
+	}
+	history := historyOf(i)
+	// A calendar knows only its sum. As a bucket's debt, that could take hours to repay.
+	if r.Burst > 0 && old[i].Calendar.Unit != "" && len(history) > 0 {
+		return []Spent{{history[0].At, min(history[0].Units, r.Burst)}}
+	}
+	return history
+}
+
+// Ancestor picks the old rate that is most like r, and of those the one with the
+// longest memory. It returns -1 if there are none.
 func (r *Rate) Ancestor(old []Rate) int {
 	best := -1
 	for i, o := range old {
-		if o.Per == r.Per && (o.Burst > 0) == (r.Burst > 0) && o.Calendar.Unit == r.Calendar.Unit {
-			return i
-		}
-		if best < 0 || o.Window() > old[best].Window() {
+		if best < 0 || cmp.Or(cmp.Compare(r.likeness(o), r.likeness(old[best])), cmp.Compare(o.Window(), old[best].Window())) > 0 {
 			best = i
 		}
 	}
 	return best
+}
+
+func (r *Rate) likeness(o Rate) int {
+	switch {
+	case o.Text == r.Text: // one of them may be scaled
+		return 3
+	case r.Equal(o):
+		return 2
+	case o.Per == r.Per && (o.Burst > 0) == (r.Burst > 0) && o.Calendar.Unit == r.Calendar.Unit:
+		return 1
+	}
+	return 0
 }

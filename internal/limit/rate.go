@@ -28,6 +28,12 @@ const (
 	longest = 10 * 365 * 24 * time.Hour
 )
 
+// Equal reports whether two rates count alike, however they were written.
+func (r Rate) Equal(o Rate) bool {
+	return r.Count == o.Count && r.Per == o.Per && r.Burst == o.Burst && r.Margin == o.Margin &&
+		r.Calendar.Unit == o.Calendar.Unit && r.Calendar.Zone.String() == o.Calendar.Zone.String()
+}
+
 // Capacity is the greatest cost that can ever fit.
 func (r Rate) Capacity() int64 {
 	if r.Burst > 0 {

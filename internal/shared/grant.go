@@ -59,8 +59,11 @@ func (g *grant) record(s step) (effect ledger.Effect) {
 	}
 	l := g.l
 	s.Grant, g.progress = g.id, s.advance(g.progress)
+	if s.made = time.Now(); s.Do == settles || s.pauses() {
+		s.Claim = g.claim
+	}
 	if g.part != nil {
-		effect = l.outage.play(s, g.part)
+		effect = l.outage.shareOf(s).play(g.part)
 	}
 	if g.unlogged == nil {
 		l.push(s)

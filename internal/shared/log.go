@@ -3,6 +3,7 @@ package shared
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/outpace-proxy/outpace/internal/call"
@@ -71,7 +72,8 @@ type step struct {
 	Order    *ledger.Order   `json:"order,omitempty"`
 	Records  []ledger.Record `json:"records,omitempty"`
 
-	ask *ask // who waits for the result, if this node has not given up on it
+	ask  *ask // who waits for the result, if this node has not given up on it
+	made time.Time
 }
 
 // action says what a step's fields mean.
@@ -80,8 +82,8 @@ type action string
 const (
 	claims  action = "claim"  // Grant is Claim, with this Progress
 	arrives action = "arrive" // Grant was written For ago
-	answers action = "answer" // Grant got this Verdict
-	settles action = "settle" // Grant's Charge has this Cost
+	answers action = "answer" // Grant got this Verdict; Claim is given if that pauses
+	settles action = "settle" // Grant, which is Claim, has this Cost for its Charge
 	ends    action = "finish" // Grant's slots are free
 	cancels action = "cancel" // Grant was never written
 	waits   action = "wait"   // for the next For, Claim stands in line On a resource
@@ -107,6 +109,33 @@ func (s *step) play(g ledger.Grant) (effect ledger.Effect) {
 		g.Cancel()
 	}
 	return effect
+}
+
+func (s *step) pauses() bool { return s.Do == answers && s.Verdict.Pauses() }
+
+// playLate does a step to a grant that the ledger has ended already, or never had.
+func (s *step) playLate(m *ledger.Memory) {
+	g := m.Force(s.Claim, ledger.Progress{Written: forEver})
+	s.play(g)
+	g.Finish()
+}
+
+// age takes the time that answers have waited for the log off their pauses and resets.
+func age(steps []step) {
+	for i := range steps {
+		s := &steps[i]
+		if s.Do != answers {
+			continue
+		}
+		v, waited := s.Verdict, time.Since(s.made)
+		if s.made = s.made.Add(waited); v.Wait > 0 {
+			v.Wait = max(v.Wait-waited, 1) // zero would mean the backoff
+		}
+		for j := range v.Reports {
+			v.Reports[j].Reset -= waited
+		}
+		v.Reports = slices.DeleteFunc(v.Reports, func(r call.Report) bool { return r.Reset <= 0 && r.Refill == 0 })
+	}
 }
 
 // advance returns a grant's progress after the step.

@@ -16,6 +16,7 @@ type outage struct {
 	clock func() time.Time
 	part  *ledger.Memory // grants the calls
 	spent *ledger.Memory // has only those of them that have ended
+	idle  *ledger.Memory // is the part as it would be without them
 }
 
 // fall cuts the node off. asks are those of the batch that failed.
@@ -61,10 +62,8 @@ func (l *Ledger) beginOutage() {
 	}
 	// A pause may be among what the log was never told.
 	for _, s := range slices.Concat(l.unsure.steps(), l.pending) {
-		if logged := l.replica.grant(l.node, s.Grant); s.Do == answers && logged != nil && s.Verdict.Pauses() {
-			g := o.part.Force(logged.Claim, ledger.Progress{Written: forEver})
-			o.play(s, g)
-			g.Finish()
+		if s.pauses() {
+			o.shareOf(s).playLate(o.part)
 		}
 	}
 }
@@ -96,8 +95,11 @@ func (l *Ledger) rise() {
 	if l.down = nil; l.outage == nil {
 		return
 	}
-	restored := []step{{Do: spent, Records: l.outage.spent.Spent()}}
-	l.outage.forget(l.salt)
+	// Every ledger's buckets refill at once, and the vendor's only once. So what
+	// the part's lack is more than the log and spent account for.
+	o := l.outage
+	restored := []step{{Do: spent, Records: slices.Concat(o.spent.Spent(), o.part.Beyond(o.idle, o.spent))}}
+	o.forget(l.salt)
 	for _, g := range l.grants {
 		restored, g.unlogged = append(restored, g.unlogged...), nil
 	}
@@ -114,6 +116,7 @@ func (l *Ledger) endOutage() {
 func (o *outage) configure(rules ledger.Rules) {
 	if o.rules = rules; rules.Share > 0 {
 		o.part.Configure(rules.Part())
+		o.idle.Configure(rules.Part())
 	}
 	o.spent.Configure(rules)
 }
@@ -121,6 +124,8 @@ func (o *outage) configure(rules ledger.Rules) {
 func (o *outage) forget(salt call.Salt) {
 	o.spent = ledger.NewMemory(salt, o.clock)
 	o.spent.Configure(o.rules)
+	o.idle = ledger.NewMemory(salt, o.clock)
+	o.idle.Add(o.part.Spent())
 }
 
 // remember folds a grant that has ended into what was spent.
@@ -131,8 +136,8 @@ func (o *outage) remember(g *grant) {
 	}
 }
 
-// play does a step to a grant of the part, which gets its share of each report.
-func (o *outage) play(s step, g ledger.Grant) ledger.Effect {
+// shareOf returns a step for the part, which gets its share of each report.
+func (o *outage) shareOf(s step) *step {
 	if s.Verdict != nil {
 		s.Verdict = new(*s.Verdict)
 		s.Verdict.Reports = slices.Clone(s.Verdict.Reports)
@@ -141,7 +146,7 @@ func (o *outage) play(s step, g ledger.Grant) ledger.Effect {
 			r.Remaining, r.Size, r.Refill = int64(float64(r.Remaining)*share), int64(math.Ceil(float64(r.Size)*share)), r.Refill*share
 		}
 	}
-	return s.play(g)
+	return &s
 }
 
 func (b *batch) steps() []step {
@@ -149,12 +154,4 @@ func (b *batch) steps() []step {
 		return nil
 	}
 	return b.Steps
-}
-
-// grant returns an open grant, or nil.
-func (r *replica) grant(node string, id uint64) *open {
-	if m := r.nodes[node]; m != nil {
-		return m.Grants[id]
-	}
-	return nil
 }

@@ -108,6 +108,9 @@ func (r *replica) play(node string, m *member, s *step, own bool) {
 	default:
 		if o := m.Grants[s.Grant]; o != nil {
 			r.move(m, s, o, own)
+		} else if s.Claim != nil { // its node was silent for longer than its lease
+			s.playLate(r.memory)
+			r.news.changed = true
 		}
 	}
 }

@@ -47,12 +47,12 @@ func (r *replica) restore(text []byte, tail Tail) error {
 	maps.Copy(r.nodes, s.Nodes)
 	maps.Copy(r.trips, s.Trips)
 	r.configure(r.rules)
-	r.memory.Add(s.Records)
 	for _, m := range r.nodes {
 		for _, o := range m.Grants {
 			o.grant = r.memory.Force(o.Claim, o.Progress)
 		}
 	}
+	r.memory.Add(s.Records) // after the grants, which are older than its reports
 	batches, err := decode(tail.Entries)
 	for i, b := range batches {
 		r.apply(tail.Entries[i].At, b, false)

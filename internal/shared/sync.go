@@ -60,6 +60,7 @@ func (l *Ledger) interval() time.Duration {
 func (l *Ledger) sync() error {
 	recovering := l.unsure != nil
 	if recovering {
+		age(l.unsure.Steps)
 		if err := l.send(l.unsure, false); err != nil {
 			return err
 		}
@@ -90,6 +91,7 @@ func (l *Ledger) collect(recovering bool) (*batch, []*ask) {
 	defer l.mu.Unlock()
 	if recovering {
 		l.rise()
+		age(l.pending)
 	}
 	l.seq++
 	b, asks := &batch{Node: l.node, Seq: l.seq, Back: recovering, Steps: l.pending}, l.asks

@@ -100,9 +100,6 @@ func (g *Gate) Stopping() <-chan struct{} { return g.stopping }
 // Acquire waits up to budget for room in all of the call's limits. The error
 // is a *call.Refusal, ErrStale, or the context's.
 func (g *Gate) Acquire(ctx context.Context, c *call.Call, budget time.Duration) (*Pass, error) {
-	if c.Seq == 0 {
-		c.Seq = g.seq.Add(1)
-	}
 	c.InLine = false
 	now := time.Now()
 	deadline := now.Add(budget)
@@ -112,6 +109,7 @@ func (g *Gate) Acquire(ctx context.Context, c *call.Call, budget time.Duration) 
 		var pass *Pass
 		var err error
 		if pass, block, err = g.try(ctx, c, deadline); block == nil {
+			g.number(c)
 			return pass, err
 		}
 		if block.Wait > budget || budget <= 0 {
@@ -122,6 +120,13 @@ func (g *Gate) Acquire(ctx context.Context, c *call.Call, budget time.Duration) 
 	}
 	c.InLine = true
 	return g.wait(ctx, &waiter{call: c, since: now, deadline: deadline, block: block, signal: make(chan struct{}, 1)}, line)
+}
+
+// number gives a call its place in the order of arrival, which its retries keep.
+func (g *Gate) number(c *call.Call) {
+	if c.Seq == 0 {
+		c.Seq = g.seq.Add(1)
+	}
 }
 
 func (g *Gate) contended(c *call.Call) (call.Resource, bool) {

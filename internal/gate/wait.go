@@ -70,6 +70,7 @@ func (g *Gate) wait(ctx context.Context, w *waiter, line call.Resource) (pass *P
 func (g *Gate) enqueue(w *waiter, line call.Resource) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	g.number(w.call) // only now, or it could overtake calls whose forecasts did not count it
 	g.waiters[w.call] = w
 	g.crowd.Add(1)
 	g.advance(g.queue.Add(w.call, line))

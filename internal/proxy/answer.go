@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"time"
 
 	"github.com/outpace-proxy/outpace/internal/call"
 )
@@ -18,6 +19,7 @@ const maxHeldAnswer = 256 << 10
 type answer struct {
 	*http.Response
 	attempt *attempt
+	at      time.Time // when its headers came
 	verdict call.Verdict
 	settler *settler // or nil
 

@@ -183,7 +183,7 @@ func (x *exchange) attempt(ctx context.Context, pass pass) (r result) {
 
 func (x *exchange) answered(ctx context.Context, now time.Time, a *attempt, response *http.Response) result {
 	ans := &a.answer
-	ans.Response, ans.attempt = response, a
+	ans.Response, ans.attempt, ans.at = response, a, now
 	heard := dialect.Answer{Status: response.StatusCode, Header: response.Header, At: now, Body: ans.peek}
 	ans.verdict = x.config.Dialect.Read(heard, x.config.Learn)
 	ans.verdict.Wait = min(ans.verdict.Wait, x.config.MaxPause)
@@ -266,7 +266,9 @@ func (x *exchange) again(ctx context.Context, r result) (bool, error) {
 		if !r.answer.hold() {
 			return false, nil
 		}
-		r.answer.Close()
+		if r.answer.Close(); r.outcome == call.Refused {
+			x.waited += time.Since(r.answer.at) // the pause has run since, while it was being stored
+		}
 	}
 	return x.backOff(ctx, delay), nil
 }

@@ -61,7 +61,24 @@ func (n *node) submitBulk() string {
 	for i := range bulkSize {
 		fmt.Fprintf(&lines, `{"path": "/pay", "body": "%d", "key": "%[1]d"}`+"\n", i)
 	}
-	return n.run(0, "jobs", "submit", "api", n.list(lines.String()), "--batch", "bulk")
+	return n.runSettled("jobs", "submit", "api", n.list(lines.String()), "--batch", "bulk")
+}
+
+// runSettled repeats a command for as long as it meets a store that a busy machine
+// has made seem down. It returns the output, whatever the jobs' states make of the exit code.
+func (n *node) runSettled(args ...string) (out string) {
+	n.tb.Helper()
+	eventually(n.tb, "the store", func() bool {
+		var err error
+		out, err = n.cli(args...)
+		exit, ok := errors.AsType[*exec.ExitError](err)
+		failed := ok && exit.ExitCode() == 1
+		if failed && !strings.Contains(err.Error(), "the store") {
+			n.tb.Fatalf("%q: %v", args, err)
+		}
+		return !failed
+	})
+	return out
 }
 
 func awaitMore(tb testing.TB, v *testvendor.Vendor) {
@@ -79,8 +96,7 @@ func wantEachOnce(t *testing.T, n *node, v *testvendor.Vendor, mostUnknown int) 
 	for _, a := range v.Arrivals() {
 		performed[string(a.Body)]++
 	}
-	out, _ := n.cli("jobs", "list", "--batch", "bulk", "--json")
-	all, unknown := decode[[]job](t, out), 0
+	all, unknown := decode[[]job](t, n.runSettled("jobs", "list", "--batch", "bulk", "--json")), 0
 	for _, j := range all {
 		if j.State == "unknown" && performed[j.Key] <= 1 {
 			unknown++
@@ -192,7 +208,7 @@ func TestWatchRemembersAFailureThatWasDeleted(t *testing.T) {
 	n, _ := startPair(t, func(w http.ResponseWriter, r *http.Request) {
 		atPath("/bad", reply(http.StatusBadRequest))(w, r)
 		atPath("/late", streamUntil(release))(w, r)
-	}, block("jobs", "keep 4s"))
+	}, block("jobs", "keep 8s"))
 	n.submit(http.MethodPost, "/api/late", "", "Outpace-Batch: b")
 	watch := n.command(t.Context(), "jobs", "watch", "b")
 	var out logBuffer

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"net"
 	"net/netip"
 	"os"
 	"os/exec"
@@ -52,10 +53,15 @@ func TestReadmeDemo(t *testing.T) {
 	t.Parallel()
 	n := newNode(t)
 	port := func(addr string) string { return fmt.Sprintf(":%d", netip.MustParseAddrPort(addr).Port()) }
+	demoVendor := loopback.FreeAddr(t)
 	freePorts := strings.NewReplacer(
-		":2019", port(n.admin), ":8080", port(n.addr), ":8081", port(loopback.FreeAddr(t)), ":8090", port(loopback.FreeAddr(t)))
+		":2019", port(n.admin), ":8080", port(n.addr), ":8081", port(loopback.FreeAddr(t)), ":8090", port(demoVendor))
 	n.write(freePorts.Replace(readDoc(t, "../Caddyfile.example")))
 	n.start()
+	eventually(t, "the demo vendor's site", func() bool {
+		conn, err := net.Dial("tcp", demoVendor)
+		return err == nil && conn.Close() == nil
+	})
 
 	if _, err := exec.LookPath("curl"); err != nil {
 		if os.Getenv("CI") == "true" {

@@ -143,10 +143,10 @@ func TestTimeoutsBreakAStalledBody(t *testing.T) {
 func TestLivelyStreamOutlastsItsTimeouts(t *testing.T) {
 	t.Parallel()
 	n, _ := startPair(t, func(w http.ResponseWriter, _ *http.Request) {
-		for range 40 {
+		for range 70 {
 			flush(w, ".")
 			time.Sleep(100 * time.Millisecond)
 		}
-	}, block("timeouts", "response 3s", "idle 3s"))
+	}, block("timeouts", "response 6s", "idle 6s"))
 	n.get("/api/").want(t, http.StatusOK)
 }

@@ -26,7 +26,7 @@ func TestAFullDiskDefersCallsUntilThereIsRoom(t *testing.T) {
 	n.get("/_outpace/ready").want(t, http.StatusOK)
 	n.limitFiles(unix.RLIM_INFINITY)
 	eventually(t, "the store to recover", func() bool { return n.get("/api/").status == http.StatusOK })
-	wantOneOutage(t, n)
+	n.awaitUp(0)
 	n.kill()
 	n.start()
 	wantRoom(t, n, 3)

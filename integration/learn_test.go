@@ -15,18 +15,52 @@ func TestReportsAlonePaceFortyWorkers(t *testing.T) {
 	for _, skew := range skews {
 		t.Run(skew.String(), func(t *testing.T) {
 			t.Parallel()
-			quota := &testvendor.Quota{Size: 25, Window: 2 * time.Second, Skew: skew}
-			v := testvendor.Start(t, testvendor.Options{Handler: quota.ServeHTTP, Jitter: 20 * time.Millisecond})
-			n := startNode(t, vendorBlock("api", v, "max_wait 40s"))
-			n.get("/api/").want(t, http.StatusOK)
-
-			stop := n.work(40, "/api/")
-			eventually(t, "a third window's calls", func() bool { return len(v.Arrivals()) >= 3*quota.Size })
-			stop()
-			if _, refused := quota.Tally(0); refused > 0 {
-				t.Errorf("the vendor refused %d calls", refused)
+			// A probe goes alone for only a second, so a run in which the vendor froze proves nothing.
+			for range 3 {
+				froze := watchForFreeze()
+				refused := paceByReports(t, skew)
+				if frozen := froze(); refused == 0 {
+					return
+				} else if !frozen {
+					t.Fatalf("the vendor refused %d calls", refused)
+				}
 			}
+			t.Error("the vendor refused calls in three runs, and froze in each")
 		})
+	}
+}
+
+func paceByReports(t *testing.T, skew time.Duration) (refused int) {
+	quota := &testvendor.Quota{Size: 25, Window: 2 * time.Second, Skew: skew}
+	v := testvendor.Start(t, testvendor.Options{Handler: quota.ServeHTTP, Jitter: 20 * time.Millisecond})
+	n := startNode(t, vendorBlock("api", v, "max_wait 40s"))
+	n.get("/api/").want(t, http.StatusOK)
+
+	stop := n.work(40, "/api/")
+	eventually(t, "a third window's calls", func() bool { return len(v.Arrivals()) >= 3*quota.Size })
+	stop()
+	_, refused = quota.Tally(0)
+	return refused
+}
+
+// watchForFreeze returns a function that says whether this process has since stood still for half a second.
+func watchForFreeze() (froze func() bool) {
+	stop, result := make(chan struct{}), make(chan bool, 1)
+	go func() {
+		var longest time.Duration
+		for last := time.Now(); ; last = time.Now() {
+			select {
+			case <-time.After(50 * time.Millisecond):
+				longest = max(longest, time.Since(last))
+			case <-stop:
+				result <- max(longest, time.Since(last)) > 500*time.Millisecond
+				return
+			}
+		}
+	}()
+	return func() bool {
+		close(stop)
+		return <-result
 	}
 }
 

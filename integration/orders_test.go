@@ -87,7 +87,7 @@ func TestOrdersHoldOnEveryNode(t *testing.T) {
 	order("pause")
 	n[1].settled("/api/", briefWait).wantDeferral(t, "operator-pause", "not-sent")
 	order("resume")
-	hung := n[1].getMany(1, "/api/hang")
+	hung := n[1].hang("/api/hang")
 	eventually(t, "the call", func() bool { return v.Open() == 1 })
 	order("release")
 	receive(t, hung).want(t, http.StatusBadGateway)

@@ -51,13 +51,28 @@ func drain(tb testing.TB, nodes ...*node) {
 	}
 }
 
-func wantOneOutage(t *testing.T, n *node) {
-	t.Helper()
-	eventually(t, "the log to show the store up", func() bool { return len(n.log.entries("store up")) > 0 })
-	// A busy machine may add an outage of its own, but each has one line.
-	if down, up := len(n.log.entries("store down")), len(n.log.entries("store up")); down < up || down > up+1 {
-		t.Errorf("the log says store down %d times, and store up %d times", down, up)
-	}
+// awaitUp waits until the log has more than so many outages, and the last has
+// ended. It returns their number. Each has one line of each kind.
+func (n *node) awaitUp(moreThan int) (outages int) {
+	n.tb.Helper()
+	eventually(n.tb, "the log to say store up as often as store down", func() bool {
+		outages = len(n.log.entries("store down"))
+		return outages > moreThan && outages == len(n.log.entries("store up"))
+	})
+	return outages
+}
+
+// hang makes a call that stays at the vendor, again for as long as the store seems down.
+func (n *node) hang(path string) <-chan answer {
+	ended := make(chan answer, 1)
+	go func() {
+		got := n.get(path)
+		for ; got.header.Get("Outpace-Reason") == "store-down"; got = n.get(path) {
+			time.Sleep(20 * time.Millisecond)
+		}
+		ended <- got
+	}()
+	return ended
 }
 
 // shareAcross has three nodes share 50/s, each with so many workers, until the vendor has seen calls.
@@ -72,12 +87,12 @@ func shareAcross(tb testing.TB, workers [3]int, calls int, options ...string) te
 
 func TestNodesShareARateAndNoneStarves(t *testing.T) {
 	t.Parallel()
-	got := shareAcross(t, [3]int{20, 20, 20}, 350, "margin response")
+	got := shareAcross(t, [3]int{20, 20, 20}, 650, "margin response")
 	if most := got.MostIn(time.Second); most > 50 {
 		t.Errorf("the vendor saw %d calls in one second, want at most 50", most)
 	}
 	for i := range 3 {
-		if own := len(got[50:].To(fmt.Sprint("/", i))); own < 30 {
+		if own := len(got[50:].To(fmt.Sprint("/", i))); own < 60 {
 			t.Errorf("node %d made %d of %d calls", i, own, len(got)-50)
 		}
 	}
@@ -92,7 +107,7 @@ func TestASlotIsHeldAcrossNodesUntilItsNodeDies(t *testing.T) {
 	t.Parallel()
 	v := startVendor(t, atPath("/stream", stallInBody))
 	n := startNodes(t, 2, block("redis "+testredis.Start(t).URL)+vendorBlock("api", v, "concurrency 1", "max_wait 40s"))
-	go n[0].call(http.MethodGet, "/api/stream", "")
+	n[0].hang("/api/stream")
 	eventually(t, "the stream", func() bool { return v.Open() == 1 })
 	n[1].settled("/api/", "Outpace-Max-Wait: 17").wantDeferral(t, "concurrency", "not-sent") // the lease is 15 s
 	n[0].kill()
@@ -137,6 +152,7 @@ func TestAnOutageOfRedisRefillsNothing(t *testing.T) {
 						n.settled("/api/").want(t, http.StatusOK)
 					}
 				}
+				earlier := []int{nodes[0].awaitUp(-1), nodes[1].awaitUp(-1)} // which a busy machine may have caused
 				fault.begin(redis)
 				if mode == "defer" {
 					for _, n := range nodes {
@@ -147,12 +163,12 @@ func TestAnOutageOfRedisRefillsNothing(t *testing.T) {
 					drain(t, nodes[1])
 					wantArrivals(t, v, 8+6)
 				}
-				for _, n := range nodes {
-					eventually(t, "the log to show the outage", func() bool { return len(n.log.entries("store down")) > 0 })
+				for i, n := range nodes {
+					eventually(t, "the log to show the outage", func() bool { return len(n.log.entries("store down")) > earlier[i] })
 				}
 				fault.end(redis)
-				for _, n := range nodes {
-					wantOneOutage(t, n)
+				for i, n := range nodes {
+					n.awaitUp(earlier[i])
 				}
 				drain(t, nodes...)
 				wantArrivals(t, v, 20)

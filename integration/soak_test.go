@@ -55,12 +55,16 @@ func (v *moodyVendor) serve(w http.ResponseWriter, r *http.Request) {
 	random := rand.New(rand.NewPCG(v.seed, uint64(number)))
 	delay, mood := time.Duration(random.IntN(150))*time.Millisecond, random.IntN(100)
 	v.mu.Lock()
-	// When the proxy gives up on a call, the vendor notices late. So only its start counts.
-	if v.throttled[number] = mood < 3; r.Header.Get(impatient) == "" {
-		v.surely[number] = delay
-	}
+	v.throttled[number] = mood < 3
 	v.mu.Unlock()
 	time.Sleep(delay)
+	// When the proxy gives up on a call, the vendor notices late. So only the start
+	// counts, of a call that is still wanted.
+	if r.Header.Get(impatient) == "" && r.Context().Err() == nil {
+		v.mu.Lock()
+		v.surely[number] = delay
+		v.mu.Unlock()
+	}
 	switch {
 	case mood < 3:
 		reply(http.StatusTooManyRequests, "Retry-After: 0.1")(w, r)
@@ -90,7 +94,7 @@ func (v *moodyVendor) complaints() (all []string) {
 			mostOften = max(mostOften, performed[a.URI])
 		}
 		ends = append(slices.DeleteFunc(ends, func(end time.Time) bool { return !end.After(a.Time) }), a.Time.Add(v.surely[i+1]))
-		if a.Header.Get(impatient) == "" {
+		if _, held := v.surely[i+1]; held {
 			mostOpen = max(mostOpen, len(ends))
 		}
 	}

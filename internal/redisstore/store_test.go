@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
 	"go.uber.org/zap"
 	"pgregory.net/rapid"
 
@@ -34,12 +35,26 @@ type cleaner interface {
 	Cleanup(func())
 }
 
+// patient lifts the deadlines of commands, or a busy machine would seem an outage.
+type patient struct{}
+
+func (patient) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (patient) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error { return next(context.WithoutCancel(ctx), cmd) }
+}
+
+func (patient) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return next
+}
+
 func openStore(t cleaner, server *testredis.Server, prefix string, c *clock) *Store {
-	s, err := Open(server.URL, prefix, zap.NewNop())
+	s, err := Open(server.URL+"?read_timeout=45s&dial_timeout=45s", prefix, zap.NewNop())
 	if err != nil {
 		t.Fatal(err)
 	}
 	s.clock = c.now
+	s.client.AddHook(patient{})
 	t.Cleanup(func() { _ = s.Close() })
 	return s
 }

@@ -202,6 +202,17 @@ func TestJobCommands(t *testing.T) {
 	wantArrivals(t, v, 3)
 }
 
+func TestAListedJobKeepsItsIdempotencyKey(t *testing.T) {
+	t.Parallel()
+	n, v := startPair(t, atFirst(1, reply(http.StatusGatewayTimeout)), "jobs",
+		"header_up Idempotency-Key {http.request.uuid}", block("retry", "idempotency_key Idempotency-Key"))
+	n.run(0, "jobs", "submit", "api", n.list(`{"method": "POST", "path": "/charges"}`), "--batch", "b", "--watch")
+	got := wantArrivals(t, v, 2)
+	if first, second := got[0].Header.Get("Idempotency-Key"), got[1].Header.Get("Idempotency-Key"); first == "" || first != second {
+		t.Errorf("one POST was sent with the keys %q and %q", first, second)
+	}
+}
+
 func TestWatchRemembersAFailureThatWasDeleted(t *testing.T) {
 	t.Parallel()
 	release := make(chan struct{})

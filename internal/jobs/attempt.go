@@ -32,6 +32,10 @@ func (r *Runner) attempt(job *Job, a Attempt, p *Policy) error {
 		a.Cancel()
 		return nil
 	}
+	if job.Performed && !a.Idempotent() {
+		a.Cancel()
+		return r.giveUp(r.starting, job, Unknown, "an attempt may have been performed, and the config no longer calls it idempotent")
+	}
 	running := new(*job)
 	running.State, running.NextRun, running.Owner, running.Lease = Running, nil, rand.Text()[:13], now.Add(lease)
 	running.Attempts++
@@ -116,6 +120,7 @@ func (j *Job) conclude(now time.Time, report *Report, took time.Duration, p *Pol
 	if report.Outcome == call.NotSent {
 		j.Attempts--
 	}
+	j.Performed = j.Performed || report.Outcome == call.Unknown
 	safe := j.Idempotent || report.Outcome != call.Unknown
 	switch {
 	case report.Retry && safe && (j.Attempts < p.Attempts || report.Outcome == call.NotSent):

@@ -38,6 +38,7 @@ type vendor struct {
 	mu         sync.Mutex
 	tries      map[string]int // by body
 	open, peak int
+	wary       atomic.Bool // it calls nothing idempotent
 }
 
 type attempt struct {
@@ -57,7 +58,7 @@ func (v *vendor) Admit(ctx context.Context, r *jobs.Request, _ bool, budget time
 	}
 }
 
-func (a attempt) Idempotent() bool { return a.request.Method == http.MethodGet }
+func (a attempt) Idempotent() bool { return a.request.Method == http.MethodGet && !a.wary.Load() }
 func (a attempt) Cancel()          {}
 
 func (a attempt) Send(ctx context.Context) jobs.Report {
@@ -105,6 +106,14 @@ type link struct {
 	jobs.Store
 	cut  atomic.Bool
 	deaf atomic.Bool // the next change is made, and its reply lost
+	fast atomic.Bool // the clock is a day ahead, until a scan that finds something corrects it
+}
+
+func (l *link) Now() time.Time {
+	if l.fast.Load() {
+		return l.Store.Now().Add(24 * time.Hour)
+	}
+	return l.Store.Now()
 }
 
 var errCut = errors.New("cut off")
@@ -113,7 +122,11 @@ func (l *link) Scan(ctx context.Context, after, before string, most int) ([]stri
 	if l.cut.Load() {
 		return nil, errCut
 	}
-	return l.Store.Scan(ctx, after, before, most)
+	entries, err := l.Store.Scan(ctx, after, before, most)
+	if len(entries) > 0 {
+		l.fast.Store(false)
+	}
+	return entries, err
 }
 
 func (l *link) Apply(ctx context.Context, c *jobs.Change) error {

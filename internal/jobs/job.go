@@ -61,8 +61,9 @@ type Job struct {
 	Owner      string    `json:"owner,omitempty"` // names the latest attempt
 	Lease      time.Time `json:"lease,omitzero"`
 	Idempotent bool      `json:"idempotent,omitempty"`
-	Failures   int       `json:"failures,omitempty"` // which unsent attempts add to as well
-	Cancel     bool      `json:"cancel,omitempty"`   // it was cancelled while it ran
+	Performed  bool      `json:"performed,omitempty"` // an attempt may have been
+	Failures   int       `json:"failures,omitempty"`  // which unsent attempts add to as well
+	Cancel     bool      `json:"cancel,omitempty"`    // it was cancelled while it ran
 	Ended      time.Time `json:"ended,omitzero"`
 
 	stored []byte // the record as it was read

@@ -48,7 +48,7 @@ func (d *dispatcher) start(entry string) (rest time.Duration, ok bool) {
 	if job == nil {
 		return lookEvery, err == nil
 	} else if !r.now().Before(job.Expires) {
-		return lookEvery, d.giveUp(job, Expired, job.LastError)
+		return lookEvery, r.giveUp(d.ctx, job, Expired, job.LastError) == nil
 	}
 	values, err := r.store.Get(d.ctx, job.payloadKey())
 	if err != nil {
@@ -58,7 +58,7 @@ func (d *dispatcher) start(entry string) (rest time.Duration, ok bool) {
 	if request.Body, err = unseal(r.currentSecret(), id, values[0], request); errors.Is(err, ErrWrongSecret) {
 		return lookEvery, false
 	} else if err != nil {
-		return lookEvery, d.giveUp(job, Failed, "the stored request is damaged")
+		return lookEvery, r.giveUp(d.ctx, job, Failed, "the stored request is damaged") == nil
 	}
 	if !d.acquire(d.loaded, size) {
 		return 0, false
@@ -112,17 +112,22 @@ func (d *dispatcher) refused(job *Job, err error) (rest time.Duration, ok bool) 
 	case !isRefusal:
 		return 0, false
 	case !refusal.Deferred():
-		return lookEvery, d.giveUp(job, Failed, refusal.Message)
+		return lookEvery, d.runner.giveUp(d.ctx, job, Failed, refusal.Message) == nil
 	}
 	// It comes back early, to be in line when there is room.
 	return min(max(refusal.RetryAfter-turn, lookEvery), maxRest), false
 }
 
-// giveUp ends a job that cannot be sent, and reports whether it is out of the way.
-func (d *dispatcher) giveUp(job *Job, state State, why string) bool {
+// giveUp ends a job that cannot be sent. Unless it fails, the job is out of the way.
+func (r *Runner) giveUp(ctx context.Context, job *Job, state State, why string) error {
 	next := new(*job)
 	next.LastError = why
-	next.end(d.runner.now(), state)
-	err := d.runner.store.Apply(d.ctx, transition(job, next))
-	return err == nil || errors.Is(err, ErrChanged)
+	next.end(r.now(), state)
+	err := r.store.Apply(ctx, transition(job, next))
+	if err == nil {
+		r.logEnd(next)
+	} else if errors.Is(err, ErrChanged) {
+		return nil
+	}
+	return err
 }

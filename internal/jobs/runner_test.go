@@ -276,3 +276,27 @@ func TestPagesListEachJobOnceAndTheirCursorHoldsNoID(t *testing.T) {
 		}
 	})
 }
+
+func TestAJobIsNotRepeatedOnceTheConfigCallsItUnsafe(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := start(t, "")
+		lost, throttled := n.submit(draft(http.MethodGet, "lost 200", "a")), n.submit(draft(http.MethodGet, "429 200", "b"))
+		time.Sleep(500 * time.Millisecond)
+		n.wary.Store(true)
+		time.Sleep(time.Minute)
+		n.want(lost, jobs.Unknown, 1)
+		n.want(throttled, jobs.Succeeded, 2)
+	})
+}
+
+func TestANodesWrongClockExpiresNoJob(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := start(t, "")
+		n.Configure(jobs.NewSecret(""), nil) // so that nothing but tidying scans
+		id := n.submit(draft(http.MethodPost, "200", ""))
+		time.Sleep(time.Millisecond)
+		n.fast.Store(true)
+		time.Sleep(time.Minute)
+		n.want(id, jobs.Waiting, 0)
+	})
+}

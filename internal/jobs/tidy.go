@@ -24,14 +24,13 @@ func (r *Runner) tidy() {
 	var failedAt time.Time
 	var secretErr error
 	for ctx := r.starting; ; {
-		now := r.now()
-		err := r.each(ctx, byTimer, byTimer+past(stamp(now)), r.timeUp)
+		err := r.eachDue(ctx, byTimer, r.timeUp)
 		switch {
 		case err != nil:
 		case !r.store.Shared():
-			err = r.each(ctx, byLease, past(byLease), r.lapse)
+			err = r.each(ctx, byLease, func() string { return past(byLease) }, r.lapse)
 		case time.Since(failedAt) > 2*renewEvery: // after an outage, the living renew first
-			err = r.each(ctx, byLease, byLease+stamp(now), r.lapse)
+			err = r.eachDue(ctx, byLease, r.lapse)
 		}
 		if err != nil {
 			failedAt = time.Now()
@@ -46,10 +45,16 @@ func (r *Runner) tidy() {
 	}
 }
 
+func (r *Runner) eachDue(ctx context.Context, group string, visit func(*Job) *Change) error {
+	return r.each(ctx, group, func() string { return group + past(stamp(r.now())) }, visit)
+}
+
 // each makes the change that visit returns to each job in a range of the index.
-func (r *Runner) each(ctx context.Context, after, before string, visit func(*Job) *Change) error {
+// It asks for the range's end again after a scan, whose reply may have corrected the clock.
+func (r *Runner) each(ctx context.Context, after string, before func() string, visit func(*Job) *Change) error {
 	for {
-		entries, err := r.store.Scan(ctx, after, before, tidyAtOnce)
+		entries, err := r.store.Scan(ctx, after, before(), tidyAtOnce)
+		entries = slices.DeleteFunc(entries, func(entry string) bool { return entry >= before() })
 		if err != nil || len(entries) == 0 {
 			return err
 		}

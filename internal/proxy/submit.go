@@ -51,7 +51,6 @@ func (x *exchange) submit(ctx context.Context) (*jobs.Job, error) {
 		Header: jobs.NewHeader(x.In.Header), Remote: x.In.RemoteAddr, Body: x.body.data,
 	}
 	delete(request.Header, "Upgrade") // nobody would be there to use it
-	x.config.Script.Capture(x.In, request)
 	submission, err := x.draft(request)
 	if err != nil {
 		return nil, err
@@ -89,6 +88,7 @@ func (x *exchange) draft(request *jobs.Request) (*jobs.Submission, error) {
 	if !x.body.whole() || int64(len(x.body.data)) > x.config.MaxBuffer {
 		return nil, call.Refuse(call.TooLarge, "a job's body must fit in max_buffer (%d bytes)", x.config.MaxBuffer)
 	}
+	x.config.Script.Capture(x.In, request)
 	described := x.description
 	d := &jobs.Draft{Vendor: x.vendor.name, Policy: x.config.Jobs, Request: request, Lane: described.Lane(), Idempotent: described.Idempotent}
 	if described.Named {

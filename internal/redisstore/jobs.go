@@ -85,8 +85,9 @@ func (j *jobStore) Apply(ctx context.Context, c *jobs.Change) error {
 	reply, err := j.run(ctx, applyArgs(c))
 	_, refused := errors.AsType[redis.Error](err)
 	netErr, isNet := errors.AsType[*net.OpError](err)
+	_, resends := j.store.client.(*redis.ClusterClient) // and reports only its last try
 	switch {
-	case refused, isNet && netErr.Op == "dial":
+	case !resends && (refused || isNet && netErr.Op == "dial"):
 		return err
 	case err != nil:
 		return errors.Join(jobs.ErrUnsure, err)

@@ -2,9 +2,13 @@ package redisstore
 
 import (
 	"crypto/rand"
+	"errors"
 	"strings"
 	"testing"
 
+	"go.uber.org/zap"
+
+	"github.com/outpace-proxy/outpace/integration/loopback"
 	"github.com/outpace-proxy/outpace/integration/testredis"
 	"github.com/outpace-proxy/outpace/internal/jobs"
 	"github.com/outpace-proxy/outpace/internal/jobs/jobstest"
@@ -41,5 +45,22 @@ func TestAFullRedisTakesNoPartOfAChange(t *testing.T) {
 	s, _ := openStore(t, server, "test", new(clock)).Jobs()
 	if err := s.Apply(t.Context(), &jobs.Change{Remove: []string{"a"}, Add: []string{"b"}}); err == nil || server.Dump() != "" {
 		t.Errorf("got %v, and Redis holds %q", err, server.Dump())
+	}
+}
+
+// A cluster's client tries again by itself, so a failed dial may follow a change that was made.
+func TestOnlyOneServersFailedDialIsKnownToChangeNothing(t *testing.T) {
+	addr := loopback.FreeAddr(t)
+	for url, want := range map[string]bool{"redis://" + addr: false, "redis://" + addr + "?addr=" + addr: true} {
+		store, err := Open(url, "test", zap.NewNop())
+		if err != nil {
+			t.Fatal(err)
+		}
+		store.client.AddHook(patient{})
+		s, _ := store.Jobs()
+		if err := s.Apply(t.Context(), &jobs.Change{Add: []string{"a"}}); err == nil || errors.Is(err, jobs.ErrUnsure) != want {
+			t.Errorf("%s: got %v, want it unsure: %v", url, err, want)
+		}
+		_ = store.Close()
 	}
 }

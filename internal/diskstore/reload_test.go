@@ -15,6 +15,11 @@ func TestAReload(t *testing.T) {
 			time.Sleep(time.Second)
 			p.reload("600/min burst 10", "6/min burst 11", "1000/h").send(1, ok).wantWait(call.Rate, 9*time.Second)
 		},
+		"gives a calendar what its window had spent": func(t *testing.T) {
+			p := boot(t, nil, "60/m", "2/s burst 200").send(60, ok)
+			time.Sleep(30 * time.Second)
+			p.reload("60/m calendar", "2/s burst 200").wantWait(call.Rate, 30*time.Second)
+		},
 		"does not make a calendar's sum a new bucket's debt": func(t *testing.T) {
 			p := boot(t, nil, "1000/day calendar").send(500, ok)
 			p.reload("1000/day calendar", "2/s burst 40").wantWait(call.Rate, 500*time.Millisecond)

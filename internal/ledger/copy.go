@@ -14,6 +14,9 @@ type Progress struct {
 	Written  time.Duration `json:"written,omitempty"` // the last margin that has passed, if not zero
 	Answered bool          `json:"answered,omitempty"`
 	Finished bool          `json:"finished,omitempty"`
+	// Late says that the call may be older than anything that the ledger has
+	// heard, so its answer cannot raise a reported quota.
+	Late bool `json:"late,omitempty"`
 }
 
 // Over reports whether the grant has ended.
@@ -27,6 +30,9 @@ func (m *Memory) Force(claim *call.Claim, so Progress) Grant {
 	now := m.now()
 	m.keys.makeRoom(now, claim, math.MaxInt)
 	g := m.grant(now, claim)
+	if so.Late {
+		g.sent = 0
+	}
 	if so.Written > 0 {
 		g.arrive(now, so.Written, false)
 	}

@@ -14,6 +14,7 @@ type grant struct {
 	m       *Memory
 	claim   *call.Claim
 	tick    uint64
+	sent    uint64 // the tick by which its answer is judged to be news
 	scope   *entry
 	charges []charge // in the claim's order
 
@@ -37,6 +38,7 @@ func (c *charge) follow() {
 
 func (m *Memory) grant(now time.Time, claim *call.Claim) *grant {
 	g := &grant{m: m, claim: claim, tick: m.nextTick(), scope: m.keys.pin(claim.Scope)}
+	g.sent = g.tick
 	g.scope.scope.admit(now, g.tick)
 	g.scope.scope.flying.calls++
 	g.scope.scope.flying.cost += claim.Cost
@@ -203,14 +205,14 @@ func (g *grant) land(now time.Time, verdict *call.Verdict, answered bool) (effec
 	m, own := g.m, &g.scope.scope
 	own.flying.calls--
 	own.flying.cost -= g.claim.Cost
-	tightened := own.learn(now, g.tick, m.nextTick(), g.claim.Cost, verdict)
+	tightened := own.learn(now, g.sent, m.nextTick(), g.claim.Cost, verdict)
 	for _, e := range [...]*entry{g.scope, m.keys.entries[g.claim.Host]} {
 		if e == nil {
 			continue
 		}
 		e.scope.endProbe(g.tick, answered)
 		if answered && !verdict.Pauses() && verdict.Status < http.StatusInternalServerError {
-			e.scope.succeed(g.tick)
+			e.scope.succeed(g.sent)
 		}
 	}
 	if verdict.Pauses() {
@@ -218,7 +220,7 @@ func (g *grant) land(now time.Time, verdict *call.Verdict, answered bool) (effec
 		if verdict.Whole {
 			paused = m.keys.get(g.claim.Host)
 		}
-		effect = paused.scope.pause(now, g.tick, m.tick, verdict.Wait, m.rules.Backoff)
+		effect = paused.scope.pause(now, g.sent, m.tick, verdict.Wait, m.rules.Backoff)
 		m.keys.schedule(now, paused)
 		m.touch(paused.key)
 		if paused != g.scope {

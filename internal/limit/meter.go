@@ -77,10 +77,12 @@ func (r *Rate) Ancestor(old []Rate) int {
 func (r *Rate) likeness(o Rate) int {
 	switch {
 	case o.Text == r.Text: // one of them may be scaled
-		return 3
+		return 4
 	case r.Equal(o):
-		return 2
+		return 3
 	case o.Per == r.Per && (o.Burst > 0) == (r.Burst > 0) && o.Calendar.Unit == r.Calendar.Unit:
+		return 2
+	case o.Per == r.Per && o.Burst == 0 && r.Burst == 0: // a window and a calendar
 		return 1
 	}
 	return 0

@@ -90,6 +90,7 @@ func (l *Ledger) reclaim() {
 	me := l.replica.nodes[l.node]
 	for id, g := range l.grants {
 		if me.Grants[id] == nil && !g.progress.Finished {
+			g.progress.Late = true
 			l.push(step{Do: claims, Grant: id, Claim: g.claim, Progress: g.progress})
 		}
 	}

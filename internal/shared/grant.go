@@ -64,6 +64,9 @@ func (g *grant) record(s step) (effect ledger.Effect) {
 	}
 	if g.part != nil {
 		effect = l.outage.shareOf(s).play(g.part)
+		if g.unlogged == nil && s.Do == settles {
+			s.playLate(l.outage.told)
+		}
 	}
 	if g.unlogged == nil {
 		l.push(s)
@@ -73,7 +76,7 @@ func (g *grant) record(s step) (effect ledger.Effect) {
 	}
 	if g.progress.Over() {
 		if delete(l.grants, g.id); g.unlogged != nil {
-			l.outage.remember(g)
+			g.replay(l.outage.spent)
 		}
 	}
 	return effect

@@ -115,7 +115,7 @@ func (s *step) pauses() bool { return s.Do == answers && s.Verdict.Pauses() }
 
 // playLate does a step to a grant that the ledger has ended already, or never had.
 func (s *step) playLate(m *ledger.Memory) {
-	g := m.Force(s.Claim, ledger.Progress{Written: forEver})
+	g := m.Force(s.Claim, ledger.Progress{Written: forEver, Late: true})
 	s.play(g)
 	g.Finish()
 }

@@ -16,7 +16,7 @@ type outage struct {
 	clock func() time.Time
 	part  *ledger.Memory // grants the calls
 	spent *ledger.Memory // has only those of them that have ended
-	idle  *ledger.Memory // is the part as it would be without them
+	told  *ledger.Memory // is the part with only what the log has, or will get as steps
 }
 
 // fall cuts the node off. asks are those of the batch that failed.
@@ -58,7 +58,7 @@ func (l *Ledger) beginOutage() {
 	o.forget(l.salt)
 	l.outage = o
 	for _, g := range l.grants {
-		g.part = o.part.Force(g.claim, ledger.Progress{Written: forEver, Answered: g.progress.Answered, Finished: g.progress.Finished})
+		g.part = o.part.Force(g.claim, ledger.Progress{Written: forEver, Answered: g.progress.Answered, Finished: g.progress.Finished, Late: true})
 	}
 	// A pause may be among what the log was never told.
 	for _, s := range slices.Concat(l.unsure.steps(), l.pending) {
@@ -83,7 +83,7 @@ func (l *Ledger) answerAlone(a *ask) {
 	if part, a.block, a.err = l.outage.part.Take(context.Background(), a.claim); part != nil {
 		l.granted++
 		g := l.open(l.granted, a.claim)
-		g.part, g.unlogged = part, []step{{Do: claims, Grant: g.id, Claim: a.claim}}
+		g.part, g.unlogged = part, []step{{Do: claims, Grant: g.id, Claim: a.claim, Progress: ledger.Progress{Late: true}}}
 		a.grant = g
 	}
 }
@@ -95,15 +95,19 @@ func (l *Ledger) rise() {
 	if l.down = nil; l.outage == nil {
 		return
 	}
-	// Every ledger's buckets refill at once, and the vendor's only once. So what
-	// the part's lack is more than the log and spent account for.
 	o := l.outage
-	restored := []step{{Do: spent, Records: slices.Concat(o.spent.Spent(), o.part.Beyond(o.idle, o.spent))}}
-	o.forget(l.salt)
+	var open []step
 	for _, g := range l.grants {
-		restored, g.unlogged = append(restored, g.unlogged...), nil
+		if g.unlogged != nil {
+			g.replay(o.told)
+			open, g.unlogged = append(open, g.unlogged...), nil
+		}
 	}
-	l.pending = append(restored, l.pending...)
+	// Every ledger's buckets refill at once, and the vendor's only once. So the
+	// part's lack more than the log and spent account for.
+	ended := step{Do: spent, Records: slices.Concat(o.spent.Spent(), o.part.Beyond(o.told, o.spent))}
+	l.pending = slices.Concat([]step{ended}, open, l.pending)
+	o.forget(l.salt)
 }
 
 func (l *Ledger) endOutage() {
@@ -116,23 +120,22 @@ func (l *Ledger) endOutage() {
 func (o *outage) configure(rules ledger.Rules) {
 	if o.rules = rules; rules.Share > 0 {
 		o.part.Configure(rules.Part())
-		o.idle.Configure(rules.Part())
+		o.told.Configure(rules.Part())
 	}
 	o.spent.Configure(rules)
 }
 
 func (o *outage) forget(salt call.Salt) {
-	o.spent = ledger.NewMemory(salt, o.clock)
-	o.spent.Configure(o.rules)
-	o.idle = ledger.NewMemory(salt, o.clock)
-	o.idle.Add(o.part.Spent())
+	o.spent, o.told = ledger.NewMemory(salt, o.clock), ledger.NewMemory(salt, o.clock)
+	o.configure(o.rules)
+	o.told.Add(o.part.Spent())
 }
 
-// remember folds a grant that has ended into what was spent.
-func (o *outage) remember(g *grant) {
-	whole := o.spent.Force(g.claim, ledger.Progress{})
+// replay does to m what a grant that was made in an outage has done so far.
+func (g *grant) replay(m *ledger.Memory) {
+	again := m.Force(g.claim, ledger.Progress{Late: true})
 	for i := range g.unlogged {
-		g.unlogged[i].play(whole)
+		g.unlogged[i].play(again)
 	}
 }
 

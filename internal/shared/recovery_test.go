@@ -93,7 +93,52 @@ func TestAnOlderCallCannotRaiseARestoredReport(t *testing.T) {
 	})
 }
 
+func TestALateAnswerCannotRaiseAReport(t *testing.T) {
+	for name, beforeReturn := range map[string]bool{"that waited out its lease": true, "to a grant that was claimed again": false} {
+		bubble(t, name, func(t *testing.T) {
+			_, n := cluster(t, 2, limited(0, 0))
+			slow, stale := n[0].take(t), throttled(time.Second)
+			stale.Reports = reported(50).Reports
+			if n[0].set(cut); beforeReturn {
+				end(slow, stale)
+			}
+			time.Sleep(2 * lease)
+			end(n[1].take(t), reported(0))
+			if reconnect(n[0]); !beforeReturn {
+				end(slow, stale)
+			}
+			n[1].wantRoom(t, 0, call.VendorQuota)
+		})
+	}
+	for name, ends := range map[string]bool{"of a stream that ended in an outage": true, "of one that outlasted it": false} {
+		bubble(t, name, func(t *testing.T) {
+			_, n := cluster(t, 1, limited(0, 0.5))
+			n[0].set(cut)
+			stream := n[0].take(t)
+			stream.Answer(t.Context(), new(reported(50)))
+			if end(n[0].take(t), reported(0)); ends {
+				stream.Finish()
+			}
+			reconnect(n[0])
+			n[0].wantRoom(t, 0, call.VendorQuota)
+		})
+	}
+}
+
 func TestAShareOfABucket(t *testing.T) {
+	bubble(t, "counts open streams and earlier calls' settlements once", func(t *testing.T) {
+		_, n := cluster(t, 1, limited(0, 0.5, "100/day burst 100"))
+		earlier := n[0].take(t)
+		earlier.Answer(t.Context(), &success)
+		time.Sleep(heartbeat)
+		n[0].set(cut)
+		for range 20 {
+			n[0].take(t).Answer(t.Context(), &success)
+		}
+		earlier.Settle(0, 20)
+		reconnect(n[0])
+		n[0].wantRoom(t, 60, call.Rate)
+	})
 	bubble(t, "leaves the bucket as drained as the vendor's", func(t *testing.T) {
 		_, n := cluster(t, 2, limited(0, 0.5, "2/s burst 100"))
 		start, sent := time.Now(), n[0].drain()

@@ -61,7 +61,7 @@ type Job struct {
 	Owner      string    `json:"owner,omitempty"` // names the latest attempt
 	Lease      time.Time `json:"lease,omitzero"`
 	Idempotent bool      `json:"idempotent,omitempty"`
-	Performed  bool      `json:"performed,omitempty"` // an attempt may have been
+	Performed  bool      `json:"performed,omitempty"` // the vendor may have acted on some attempt
 	Failures   int       `json:"failures,omitempty"`  // which unsent attempts add to as well
 	Cancel     bool      `json:"cancel,omitempty"`    // it was cancelled while it ran
 	Ended      time.Time `json:"ended,omitzero"`

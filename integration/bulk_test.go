@@ -19,16 +19,19 @@ import (
 func (n *node) run(code int, args ...string) string {
 	n.tb.Helper()
 	out, err := n.cli(args...)
-	got := 0
-	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
-		got = exit.ExitCode()
-	}
-	if got != code {
+	if got := exitCode(err); got != code {
 		n.tb.Fatalf("%q exited with %d, want %d: %v\n%s", args, got, code, err, out)
 	} else if code == 1 {
 		return err.Error()
 	}
 	return out
+}
+
+func exitCode(err error) int {
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		return exit.ExitCode()
+	}
+	return 0
 }
 
 func wantText(tb testing.TB, text string, parts ...string) {
@@ -61,24 +64,22 @@ func (n *node) submitBulk() string {
 	for i := range bulkSize {
 		fmt.Fprintf(&lines, `{"path": "/pay", "body": "%d", "key": "%[1]d"}`+"\n", i)
 	}
-	return n.runSettled("jobs", "submit", "api", n.list(lines.String()), "--batch", "bulk")
+	out, err := n.settledCLI("jobs", "submit", "api", n.list(lines.String()), "--batch", "bulk")
+	if err != nil {
+		n.tb.Fatalf("submit: %v\n%s", err, out)
+	}
+	return out
 }
 
-// runSettled repeats a command for as long as it meets a store that a busy machine
-// has made seem down. It returns the output, whatever the jobs' states make of the exit code.
-func (n *node) runSettled(args ...string) (out string) {
+// settledCLI repeats a command for as long as it meets a Redis that a busy machine has made seem down.
+func (n *node) settledCLI(args ...string) (out string, err error) {
 	n.tb.Helper()
+	onRedis := strings.Contains(string(readFile(n.tb, n.config)), "redis://")
 	eventually(n.tb, "the store", func() bool {
-		var err error
 		out, err = n.cli(args...)
-		exit, ok := errors.AsType[*exec.ExitError](err)
-		failed := ok && exit.ExitCode() == 1
-		if failed && !strings.Contains(err.Error(), "the store") {
-			n.tb.Fatalf("%q: %v", args, err)
-		}
-		return !failed
+		return !onRedis || exitCode(err) != 1 || !strings.Contains(err.Error(), "the store")
 	})
-	return out
+	return out, err
 }
 
 func awaitMore(tb testing.TB, v *testvendor.Vendor) {
@@ -96,7 +97,8 @@ func wantEachOnce(t *testing.T, n *node, v *testvendor.Vendor, mostUnknown int) 
 	for _, a := range v.Arrivals() {
 		performed[string(a.Body)]++
 	}
-	all, unknown := decode[[]job](t, n.runSettled("jobs", "list", "--batch", "bulk", "--json")), 0
+	out, _ := n.settledCLI("jobs", "list", "--batch", "bulk", "--json")
+	all, unknown := decode[[]job](t, out), 0
 	for _, j := range all {
 		if j.State == "unknown" && performed[j.Key] <= 1 {
 			unknown++

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"net"
 	"net/netip"
 	"os"
 	"os/exec"
@@ -58,10 +57,7 @@ func TestReadmeDemo(t *testing.T) {
 		":2019", port(n.admin), ":8080", port(n.addr), ":8081", port(loopback.FreeAddr(t)), ":8090", port(demoVendor))
 	n.write(freePorts.Replace(readDoc(t, "../Caddyfile.example")))
 	n.start()
-	eventually(t, "the demo vendor's site", func() bool {
-		conn, err := net.Dial("tcp", demoVendor)
-		return err == nil && conn.Close() == nil
-	})
+	awaitPort(t, "the demo vendor's site", demoVendor)
 
 	if _, err := exec.LookPath("curl"); err != nil {
 		if os.Getenv("CI") == "true" {

@@ -174,7 +174,7 @@ func TestWithASecretNoStoreHoldsACredential(t *testing.T) {
 			n.start()
 			lost := n.awaitJob(n.submit(http.MethodPost, "/api/hunter2?token=hunter2", "hunter2", "Authorization: Bearer hunter2"), "unknown")
 			waiting := n.submit(http.MethodPost, "/api/later", "hunter2", "X-Api-Key: hunter2")
-			listing := n.runSettled("jobs", "list")
+			listing, _ := n.settledCLI("jobs", "list")
 			// Without the secret, a header's value would be in Base64.
 			if all := stored() + n.log.String() + listing + lost.LastError; strings.Contains(all, "hunter2") || strings.Contains(all, "aHVudGVyMg") ||
 				!strings.Contains(listing, "connection to api was lost") {

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io/fs"
 	"log"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -77,6 +78,15 @@ func eventually(tb testing.TB, what string, done func() bool) {
 			tb.Fatalf("gave up waiting for %s", what)
 		}
 	}
+}
+
+// awaitPort waits until addr accepts connections.
+func awaitPort(tb testing.TB, what, addr string) {
+	tb.Helper()
+	eventually(tb, what, func() bool {
+		conn, err := net.Dial("tcp", addr)
+		return err == nil && conn.Close() == nil
+	})
 }
 
 // receive waits for the next value on a channel.

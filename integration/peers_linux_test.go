@@ -2,7 +2,6 @@ package integration
 
 import (
 	"fmt"
-	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -142,10 +141,7 @@ func startProgram(b *testing.B, addr, config string, command ...string) running 
 			b.Log(log.String())
 		}
 	})
-	eventually(b, command[0], func() bool {
-		conn, err := net.Dial("tcp", addr)
-		return err == nil && conn.Close() == nil
-	})
+	awaitPort(b, command[0], addr)
 	return running{"http://" + addr + "/", []int{cmd.Process.Pid}}
 }
 

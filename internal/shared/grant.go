@@ -33,7 +33,7 @@ func (g *grant) Cancel()                           { g.do(step{Do: cancels}) }
 // Answer waits for the log only if the verdict can hold other calls up. So a
 // caller that is told of a pause finds it at every node.
 func (g *grant) Answer(ctx context.Context, verdict *call.Verdict) (alone ledger.Effect) {
-	s := step{Do: answers, Verdict: new(*verdict)}
+	s := step{Do: answers, Verdict: new(*verdict), made: time.Now()}
 	if !verdict.Pauses() && len(verdict.Reports) == 0 {
 		g.do(s)
 		return alone
@@ -59,7 +59,7 @@ func (g *grant) record(s step) (effect ledger.Effect) {
 	}
 	l := g.l
 	s.Grant, g.progress = g.id, s.advance(g.progress)
-	if s.made = time.Now(); s.Do == settles || s.pauses() {
+	if s.Do == settles || s.pauses() {
 		s.Claim = g.claim
 	}
 	if g.part != nil {

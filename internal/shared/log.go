@@ -72,8 +72,8 @@ type step struct {
 	Order    *ledger.Order   `json:"order,omitempty"`
 	Records  []ledger.Record `json:"records,omitempty"`
 
-	ask  *ask // who waits for the result, if this node has not given up on it
-	made time.Time
+	ask  *ask      // who waits for the result, if this node has not given up on it
+	made time.Time // of an answer: when its pause and resets were true
 }
 
 // action says what a step's fields mean.

@@ -119,8 +119,9 @@ func (l *Ledger) endOutage() {
 
 func (o *outage) configure(rules ledger.Rules) {
 	if o.rules = rules; rules.Share > 0 {
-		o.part.Configure(rules.Part())
-		o.told.Configure(rules.Part())
+		part := rules.Part()
+		o.part.Configure(part)
+		o.told.Configure(part)
 	}
 	o.spent.Configure(rules)
 }

@@ -53,12 +53,12 @@ func (l *vendorLog) Load(ctx context.Context) ([]byte, replicated.Tail, error) {
 	}
 	ctx, cancel = timeToMove(ctx, int(integer(size)))
 	defer cancel()
-	tail, snapshot, err := l.run(ctx, "load", replicated.Cursor{Epoch: rand.Text()}, nil)
+	tail, snapshot, err := l.run(ctx, "load", replicated.Cursor{Epoch: rand.Text()})
 	return []byte(snapshot), tail, err
 }
 
 func (l *vendorLog) Read(ctx context.Context, after replicated.Cursor) (replicated.Tail, error) {
-	tail, _, err := l.run(ctx, "read", after, nil)
+	tail, _, err := l.run(ctx, "read", after)
 	return tail, err
 }
 
@@ -97,16 +97,17 @@ func (l *vendorLog) allowsTransactions(ctx context.Context) bool {
 	return err == nil
 }
 
-func (l *vendorLog) Restore(ctx context.Context, snapshot []byte, at time.Time) error {
+func (l *vendorLog) Restore(ctx context.Context, snapshot []byte, at time.Time, seenEpoch string) error {
 	ctx, cancel := timeToMove(ctx, len(snapshot))
 	defer cancel()
-	_, _, err := l.run(ctx, "restore", replicated.Cursor{Epoch: rand.Text(), At: at}, snapshot)
+	_, _, err := l.run(ctx, "restore", replicated.Cursor{Epoch: rand.Text(), At: at}, snapshot, seenEpoch)
 	return err
 }
 
 // run returns the reply's page, if it has one, and its note.
-func (l *vendorLog) run(ctx context.Context, op string, c replicated.Cursor, data []byte) (tail replicated.Tail, note string, _ error) {
-	reply, err := logScript.Run(ctx, l.store.client, l.keys, op, l.store.now(), c.Epoch, c.Next, c.At.UnixMicro(), data).Slice()
+func (l *vendorLog) run(ctx context.Context, op string, c replicated.Cursor, data ...any) (tail replicated.Tail, note string, _ error) {
+	args := append([]any{op, l.store.now(), c.Epoch, c.Next, c.At.UnixMicro()}, data...)
+	reply, err := logScript.Run(ctx, l.store.client, l.keys, args...).Slice()
 	if redis.HasErrorPrefix(err, "DIVERGED") {
 		return tail, "", replicated.ErrDiverged
 	}

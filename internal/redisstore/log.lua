@@ -98,7 +98,8 @@ if not whole then
 end
 
 if op == 'restore' then
-  if tonumber(ARGV[5]) >= tonumber(at) then
+  local newerBy, seen = tonumber(ARGV[5]) - tonumber(at), ARGV[7] == era
+  if newerBy > 0 or newerBy == 0 and seen then
     redis.call('HSET', head, 'era', ARGV[3], 'snapshot', ARGV[6], 'size', #ARGV[6], 'at', ARGV[5])
   end
   return {}

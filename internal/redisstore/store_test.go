@@ -165,6 +165,40 @@ func TestAnEvictedKeyIsRestored(t *testing.T) {
 	}
 }
 
+func TestWhichSnapshotARestoreKeeps(t *testing.T) {
+	server, at := testredis.Start(t), time.Now()
+	for name, tc := range map[string]struct {
+		later time.Duration
+		seen  bool
+		want  string
+	}{
+		"a newer one":                          {time.Microsecond, false, "second"},
+		"an older one":                         {-time.Microsecond, true, "first"},
+		"one as old, whose node saw the first": {0, true, "second"},
+		"one as old, whose node did not":       {0, false, "first"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			ctx, log := t.Context(), openStore(t, server, rand.Text(), new(clock)).vendorLog("acme")
+			load := func() (snapshot, epoch string) {
+				text, tail, err := log.Load(ctx)
+				if err != nil {
+					t.Fatal(err)
+				}
+				return string(text), tail.End.Epoch
+			}
+			_, epoch := load()
+			firstErr := log.Restore(ctx, []byte("first"), at, epoch)
+			if tc.seen {
+				_, epoch = load()
+			}
+			err := errors.Join(firstErr, log.Restore(ctx, []byte("second"), at.Add(tc.later), epoch))
+			if got, _ := load(); err != nil || got != tc.want {
+				t.Errorf("got %q and %v, want %q", got, err, tc.want)
+			}
+		})
+	}
+}
+
 func TestANewerFormatIsRefusedUntouched(t *testing.T) {
 	server := testredis.Start(t)
 	running, _ := openLedger(t, server, "test", new(clock), hourly(5))

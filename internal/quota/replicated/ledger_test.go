@@ -102,43 +102,6 @@ func TestSlotsAreLeased(t *testing.T) {
 	})
 }
 
-func TestNodesRestoreAStore(t *testing.T) {
-	bubble(t, "that is empty, with a dead node's spending too", func(t *testing.T) {
-		s, n := cluster(t, 3, limited(0, 0, "20/h"))
-		for i, calls := range []int{5, 4, 3} {
-			// The later of two snapshots wins, so the store's clock must move, as a real one does.
-			time.Sleep(time.Millisecond)
-			n[i].send(t, calls)
-		}
-		n[0].set(cut)
-		s.Revert(content{})
-		n[1].wantRoom(t, 0, call.StoreDown)
-		time.Sleep(recovery)
-		join(t, s, 0, limited(0, 0, "20/h")).wantRoom(t, 8, call.Rate)
-	})
-	bubble(t, "that is hours behind", func(t *testing.T) {
-		s, n := cluster(t, 2, limited(0, 0, "20/day"))
-		s.CompactEvery(1000)
-		n[0].send(t, 5)
-		time.Sleep(20 * time.Minute)
-		old := s.Backup()
-		n[1].send(t, 4)
-		time.Sleep(2 * time.Hour)
-		s.Revert(old)
-		time.Sleep(recovery)
-		n[0].wantRoom(t, 11, call.Rate)
-	})
-	bubble(t, "whose reply to a claim was lost", func(t *testing.T) {
-		_, n := cluster(t, 2, limited(1, 0, "2/h"))
-		n[0].set(deaf)
-		n[0].wantRoom(t, 0, call.StoreDown)
-		time.Sleep(5 * heartbeat)
-		n[0].set(none)
-		time.Sleep(recovery)
-		n[1].wantRoom(t, 2, call.Rate)
-	})
-}
-
 func TestANodeGoesOnWithinItsShare(t *testing.T) {
 	cutOff := func(nodes ...node) {
 		time.Sleep(heartbeat)

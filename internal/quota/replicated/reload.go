@@ -14,22 +14,10 @@ func (l *Ledger) reload() error {
 	if err != nil {
 		return err
 	}
-	sameEpoch := cursor.Epoch == l.cursor.Epoch
-	// The log may lose data again at any moment, so what comes back is checked again. A
-	// snapshot that is newer than this node's stays, and then some of what this node knows is lost.
-	for offers := 0; !r.covers(l.replica, sameEpoch) && (offers == 0 || r.snapshotStamp.Before(l.replica.lastStamp)); offers++ {
-		if offers == maxReloads {
-			return ErrDiverged
-		}
-		l.logLostData = true
-		s := l.snapshot()
-		s.Restored = true
-		if err := l.log.Restore(ctx, s.encode(), s.LastStamp); err != nil {
-			return err
-		}
-		if r, cursor, err = l.load(ctx); err != nil {
-			return err
-		}
+	if r.covers(l.replica, cursor.Epoch == l.cursor.Epoch) {
+		l.disputed = false
+	} else if r, cursor, err = l.restore(ctx, r, cursor); err != nil {
+		return err
 	}
 	// The log may be new, and a node that has been idle may hold the only copy of the counts.
 	l.node.noteChange(l.vendor)
@@ -42,6 +30,37 @@ func (l *Ledger) reload() error {
 	l.replica, l.cursor, l.heardAt = r, cursor, time.Time{}
 	l.restoreReservations()
 	return nil
+}
+
+// restore offers this node's snapshot to a log that lacks some of it, and returns
+// what the log has then. If another node's snapshot is newer, that one stays, and
+// whatever only this node knew is lost.
+func (l *Ledger) restore(ctx context.Context, r *replica, cursor Cursor) (*replica, Cursor, error) {
+	// A log that still has this node's last batch has lost no entries. Another node has replaced its
+	// snapshot. If that happens twice, each knows something that the other does not, and one must give way.
+	disputed := r.hasHeard(l.name, l.replica.nodes[l.name])
+	if disputed && l.disputed {
+		return r, cursor, nil
+	}
+	sameEpoch := cursor.Epoch == l.cursor.Epoch
+	for range maxReloads {
+		l.logLostData = true
+		s := l.snapshot()
+		s.Restored = true
+		err := l.log.Restore(ctx, s.encode(), s.LastStamp, cursor.Epoch)
+		if err != nil {
+			return nil, Cursor{}, err
+		}
+		// The log may lose data again at any moment, so what comes back is checked again.
+		if r, cursor, err = l.load(ctx); err != nil {
+			return nil, Cursor{}, err
+		}
+		if r.covers(l.replica, sameEpoch) || r.snapshotStamp.After(s.LastStamp) {
+			l.disputed = disputed
+			return r, cursor, nil
+		}
+	}
+	return nil, Cursor{}, ErrDiverged
 }
 
 func (l *Ledger) snapshot() *snapshot {

@@ -110,13 +110,18 @@ func (r *roster) others(now time.Time, node string) bool {
 // log that has gone on in the same epoch may have forgotten a node that is long gone.
 func (r *replica) covers(old *replica, sameEpoch bool) bool {
 	for name, was := range old.nodes {
-		m := r.nodes[name]
-		forgotten := m == nil && sameEpoch && r.lastStamp.Sub(was.Expires) > remembered
-		if !forgotten && (m == nil || m.Seq < was.Seq) {
+		forgotten := r.nodes[name] == nil && sameEpoch && r.lastStamp.Sub(was.Expires) > remembered
+		if !forgotten && !r.hasHeard(name, was) {
 			return false
 		}
 	}
 	return true
+}
+
+// hasHeard reports whether a node's last batch in another roster, or a later one, has been heard here.
+func (r *roster) hasHeard(node string, elsewhere *member) bool {
+	m := r.nodes[node]
+	return m != nil && elsewhere != nil && m.Seq >= elsewhere.Seq
 }
 
 func later(a, b time.Time) time.Time {

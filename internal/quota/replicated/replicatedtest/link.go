@@ -147,10 +147,10 @@ func (v vendorLog) Compact(ctx context.Context, snapshot []byte, upTo replicated
 	})
 }
 
-func (v vendorLog) Restore(ctx context.Context, snapshot []byte, at time.Time) error {
+func (v vendorLog) Restore(ctx context.Context, snapshot []byte, at time.Time, seenEpoch string) error {
 	return v.run(ctx, func(l *log) {
 		l.create()
-		if !at.Before(l.savedAt) {
+		if at.After(l.savedAt) || at.Equal(l.savedAt) && seenEpoch == l.epoch {
 			l.epoch, l.snapshot, l.savedAt = rand.Text(), snapshot, at
 		}
 	})

@@ -21,8 +21,6 @@ const (
 	maxResting = 100_000
 	// pollEvery is how soon the jobs that other nodes store are noticed.
 	pollEvery = time.Second
-	// scanSize is how many index entries are read at once.
-	scanSize = 100
 )
 
 // dispatcher gives a worker to each of one vendor's lanes that has a job due.
@@ -42,9 +40,17 @@ type dispatcher struct {
 	attempts   attemptLimit
 	rotation   *rotation
 
-	mu           sync.Mutex           // guards the maps, whose keys are the lanes' prefixes in the index
-	active       map[string]bool      // the lanes that have a worker
-	restingUntil map[string]time.Time // the lanes that were deferred
+	mu           sync.Mutex             // guards the maps, whose keys are the lanes' prefixes in the index
+	active       map[string]*activeLane // the lanes that have a worker
+	restingUntil map[string]time.Time   // the lanes that were deferred
+}
+
+// activeLane is how the sweeps tell a worker that its lane's first job has gone,
+// since another node has started it or it was cancelled. The gate may be saving room for that job.
+type activeLane struct {
+	first   string    // the lane's first entry, or empty if it had none
+	toldAt  time.Time // when the worker was last told of a change
+	changed chan struct{}
 }
 
 func newDispatcher(r *Runner, name string, v *Vendor) *dispatcher {
@@ -55,7 +61,7 @@ func newDispatcher(r *Runner, name string, v *Vendor) *dispatcher {
 		lanes:        semaphore.NewWeighted(maxLanes),
 		lanesAhead:   semaphore.NewWeighted(maxLanesAhead),
 		loaded:       semaphore.NewWeighted(maxLoaded),
-		active:       make(map[string]bool),
+		active:       make(map[string]*activeLane),
 		restingUntil: make(map[string]time.Time),
 	}
 	d.ctx, d.stop = context.WithCancel(r.starting)
@@ -70,21 +76,25 @@ func (d *dispatcher) configure(v *Vendor) {
 }
 
 // wake asks for another pass through the lanes. It does not block.
-func (d *dispatcher) wake() {
+func (d *dispatcher) wake() { signal(d.woken) }
+
+// signal leaves a signal in a channel with room for one, unless one is waiting there.
+func signal(to chan<- struct{}) {
 	select {
-	case d.woken <- struct{}{}:
+	case to <- struct{}{}:
 	default:
 	}
 }
 
 func (d *dispatcher) run() {
 	for d.ctx.Err() == nil {
-		s := sweep{dispatcher: d, next: d.runner.now().Add(pollEvery)}
+		s := sweep{dispatcher: d, next: d.runner.now().Add(pollEvery), firsts: make(map[string]string)}
 		d.forgetRested()
 		s.visitLanes(plainMark)
 		if mark := d.runner.currentSecret().mark; mark != plainMark {
 			s.visitLanes(mark)
 		}
+		s.tellWorkers()
 		// However many lanes there are, scanning takes at most a fifth of the time.
 		sleep(d.ctx, 10*time.Millisecond+4*min(s.scanning, pollEvery))
 		select {
@@ -95,69 +105,24 @@ func (d *dispatcher) run() {
 	}
 }
 
-// sweep is one pass through the lanes.
-type sweep struct {
-	*dispatcher
-	next     time.Time     // when the next pass is needed
-	scanning time.Duration // how long this one has spent reading the index
-}
-
-// visitLanes visits the lanes whose jobs were stored under the secret with this mark.
-func (s *sweep) visitLanes(mark string) {
-	prefix := byLane + mark + "/" + s.name + "/"
-	for after := prefix; s.ctx.Err() == nil; {
-		start := time.Now()
-		entries, _ := s.runner.store.Scan(s.ctx, after, endOf(prefix), scanSize) // The store logs its errors.
-		s.scanning += time.Since(start)
-		for _, entry := range entries {
-			if entry > after {
-				lane, due, _ := parseEntry(entry)
-				s.visit(lane, due)
-				after = endOf(lane)
-			}
-		}
-		if len(entries) < scanSize {
-			return
-		}
-	}
-}
-
-// visit starts a worker for a lane that needs one. due is when its first job may run.
-func (s *sweep) visit(lane string, due time.Time) {
-	s.mu.Lock()
-	active, restEnds := s.active[lane], s.restingUntil[lane]
-	s.mu.Unlock()
-	if restEnds.After(due) {
-		due = restEnds
-	}
-	switch {
-	case active:
-	case due.After(s.runner.now()):
-		if due.Before(s.next) {
-			s.next = due
-		}
-	default:
-		s.startWorker(lane)
-	}
-}
-
-func (d *dispatcher) startWorker(lane string) {
+func (d *dispatcher) startWorker(lane, first string) {
 	if err := d.rotation.acquire(d.lanes, 1); err != nil {
 		return // The dispatcher has stopped.
 	}
-	d.setActive(lane)
+	a := &activeLane{first: first, changed: make(chan struct{}, 1)}
+	d.setActive(lane, a)
 	d.runner.workers.Go(func() {
-		rest := newLaneWorker(d, lane).run()
+		rest := newLaneWorker(d, lane).run(a.changed)
 		d.setIdle(lane, rest)
 		d.lanes.Release(1)
 		d.wake()
 	})
 }
 
-func (d *dispatcher) setActive(lane string) {
+func (d *dispatcher) setActive(lane string, a *activeLane) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.active[lane] = true
+	d.active[lane] = a
 }
 
 func (d *dispatcher) setIdle(lane string, rest time.Duration) {

@@ -9,7 +9,7 @@
 // the same limits form a lane. One job's way is:
 //
 //  1. submit.go stores it, unless another job has its key (key.go).
-//  2. dispatch.go finds the lanes that have a job due, and starts a worker for each.
+//  2. sweep.go finds the lanes that have a job due, and dispatch.go starts a worker for each.
 //  3. The worker (lane.go) loads the lane's oldest jobs (refill.go). Nodes that
 //     share a store pick different ones (peers.go).
 //  4. admit.go waits at the gate, which is the Sender's Admit, and takes one of

@@ -13,7 +13,8 @@ const (
 	// readAhead bounds the jobs of one lane that are in memory and have no grant yet.
 	readAhead = 16
 	// recheckEvery is how soon a waiting job is dropped after it has been
-	// cancelled, or started by another node. A lane with no grant for this long is slow.
+	// cancelled, or started by another node, if it was not the first of its lane.
+	// A lane with no grant for this long is slow.
 	recheckEvery = 5 * time.Second
 	// maxRest is the longest that a deferred lane goes without asking, so that it
 	// notices a reload or a resume.
@@ -61,7 +62,7 @@ func newLaneWorker(d *dispatcher, prefix string) *laneWorker {
 
 // run works until no job is due, the lane is deferred, or its time slice ends.
 // It returns how long the lane should rest.
-func (w *laneWorker) run() (rest time.Duration) {
+func (w *laneWorker) run(firstChanged <-chan struct{}) (rest time.Duration) {
 	defer w.close()
 	began := time.Now()
 	recheck := time.NewTicker(recheckEvery)
@@ -91,6 +92,8 @@ func (w *laneWorker) run() (rest time.Duration) {
 			if err := w.collect(first); err != nil {
 				return restAfter(err)
 			}
+		case <-firstChanged:
+			recheckDue = true
 		case <-recheck.C:
 			recheckDue = true
 			w.setFast(w.fast && time.Since(w.lastGrant) < recheckEvery)

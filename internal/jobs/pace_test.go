@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -59,6 +60,7 @@ type pacedVendor struct {
 	wasted      int           // grants that were given back
 	longestHold time.Duration // of a grant, before it was used or given back
 	open, peak  int
+	atGate      atomic.Int64
 }
 
 type pacedAttempt struct {
@@ -74,6 +76,8 @@ func (v *pacedVendor) Prepare(_ context.Context, r *jobs.Request, _ int) (jobs.P
 }
 
 func (a *pacedAttempt) Admit(ctx context.Context, _ time.Duration) (jobs.Attempt, error) {
+	a.atGate.Add(1)
+	defer a.atGate.Add(-1)
 	tokens := a.tokens
 	if a.blocked {
 		tokens = nil
@@ -222,6 +226,22 @@ func TestTheJobsAssignedToANodeThatStopsAreSentByTheOthers(t *testing.T) {
 		time.Sleep(3 * time.Second)
 		nodes[0].Close(t.Context())
 		c.after(20*time.Second, 2000, func() {})
+	})
+}
+
+func TestANodeSoonStopsWaitingForAJobThatAnotherHasSent(t *testing.T) {
+	bubble(t, "", func(t *testing.T) {
+		c := newCluster(t, time.Millisecond, true)
+		c.submit(1, 1, "")
+		c.startNodes(3)
+		time.Sleep(300 * time.Millisecond)
+		c.tokens <- struct{}{}
+		// The check comes before the token's return, which would end a wait too.
+		c.after(900*time.Millisecond, 1, func() {
+			if waiting := c.atGate.Load(); waiting > 0 {
+				t.Errorf("%d nodes still wait for the job", waiting)
+			}
+		})
 	})
 }
 

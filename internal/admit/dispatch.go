@@ -13,6 +13,7 @@ import (
 type line struct {
 	refused *waiter      // the line sleeps while this call is its head
 	block   *quota.Block // the last refusal
+	opensAt time.Time    // that refusal holds at least until then
 	alarm   *time.Timer
 }
 
@@ -81,7 +82,11 @@ func (r *waitingRoom) serveHead(resource call.Resource) {
 		r.move(head, resource, d.block.On)
 		return
 	}
-	l.refused, l.block = head, d.block
+	now := time.Now()
+	if d.block.Wait > 0 && !l.opensAt.After(now) {
+		r.savings.postponed(head)
+	}
+	l.refused, l.block, l.opensAt = head, d.block, now.Add(d.block.Wait)
 	r.savings.slept(head, d.block)
 	r.setAlarm(l, resource, d.block.Recheck)
 }

@@ -3,6 +3,7 @@ package admit
 import (
 	"cmp"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/outpace-proxy/outpace/internal/call"
@@ -16,7 +17,7 @@ const reportedPace = time.Minute
 // how long a call at the head of its line may have to wait. The waiting room's
 // lock guards it.
 type paces struct {
-	granter *granter
+	room *waitingRoom
 	// slotTimes are moving averages of how long attempts hold their slots, by the limit's name.
 	slotTimes map[string]time.Duration
 }
@@ -26,6 +27,12 @@ func (p *paces) noteSlotTime(claim *call.Claim, held time.Duration) {
 		mean := cmp.Or(p.slotTimes[charge.Limit], held)
 		p.slotTimes[charge.Limit] = mean + (held-mean)/8
 	}
+}
+
+// slotReturnsWithin reports whether an attempt that takes one of a limit's slots now will very likely have ended within d.
+func (p *paces) slotReturnsWithin(limitName string, d time.Duration) bool {
+	mean, known := p.slotTimes[limitName]
+	return known && 2*mean < d
 }
 
 // slower puts a call's resources in one strict order. Of two with the same
@@ -73,7 +80,7 @@ func longestWait(rate limit.Rate, cost int64) time.Duration {
 	return rate.TimeFor(float64(cost))
 }
 
-// estimate returns the longest time that any part of a resource takes. It is above zero.
+// estimate returns the time that a resource takes. It is above zero.
 func (p *paces) estimate(w *waiter, resource call.Resource, timeOf func(limit.Rate, int64) time.Duration) time.Duration {
 	switch resource.Kind {
 	case call.OfScope, call.OfUnits, call.OfUnreserved:
@@ -81,16 +88,37 @@ func (p *paces) estimate(w *waiter, resource call.Resource, timeOf func(limit.Ra
 	case call.OfHost, call.OfCredential, call.OfLoad:
 		return math.MaxInt64 // a pause, a breaker or the host's load may last for any time
 	}
-	longest, charge := time.Nanosecond, w.call.ChargeFor(resource.Key)
-	l := p.granter.policy.Load().Rules.Limits[charge.Limit]
+	charge := w.call.ChargeFor(resource.Key)
+	slots, rates := p.scarceParts(w, resource, charge.Limit)
+	var times []time.Duration
+	if slots > 0 {
+		times = append(times, max(p.slotTimes[charge.Limit], time.Millisecond)/time.Duration(slots))
+	}
+	for _, rate := range rates {
+		times = append(times, timeOf(rate, charge.Cost))
+	}
+	if len(times) == 0 {
+		return time.Nanosecond
+	}
+	return max(slices.Min(times), time.Nanosecond)
+}
+
+// scarceParts returns the part of a limit that last refused a call, or all of its parts if none has.
+// A daily rate that has room must not make a limit seem slow whose calls only wait for its slots.
+func (p *paces) scarceParts(w *waiter, resource call.Resource, limitName string) (slots int, rates []limit.Rate) {
+	l := p.room.granter.policy.Load().Rules.Limits[limitName]
 	if l == nil { // a reload has removed it, and the call is about to be classified again
-		return longest
+		return 0, nil
 	}
-	if l.Concurrency > 0 {
-		longest = max(longest, max(p.slotTimes[l.Name], time.Millisecond)/time.Duration(l.Concurrency))
+	refusal := w.heldBy
+	if line := p.room.lines[resource]; line != nil && (refusal == nil || refusal.On != resource) {
+		refusal = line.block
 	}
-	for _, rate := range l.Rates {
-		longest = max(longest, timeOf(rate, charge.Cost))
+	switch {
+	case refusal != nil && refusal.On == resource && refusal.Rate != nil:
+		return 0, []limit.Rate{*refusal.Rate}
+	case refusal != nil && refusal.On == resource && refusal.Reason == call.Concurrency:
+		return l.Concurrency, nil
 	}
-	return longest
+	return l.Concurrency, l.Rates
 }

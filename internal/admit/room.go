@@ -46,7 +46,7 @@ type waiter struct {
 
 func newWaitingRoom(g *granter) *waitingRoom {
 	r := &waitingRoom{granter: g, queue: queue.New(), waiters: make(map[*call.Call]*waiter), lines: make(map[call.Resource]*line)}
-	r.savings, r.paces = newSavings(r), paces{g, make(map[string]time.Duration)}
+	r.savings, r.paces = newSavings(r), paces{r, make(map[string]time.Duration)}
 	return r
 }
 

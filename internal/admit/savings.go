@@ -27,6 +27,9 @@ const (
 // nothing that others need, and since all lanes take limits in the same order,
 // no two wait for each other.
 //
+// A limit can have a fast part beside its slow one, such as slots beside a daily
+// rate. So if the lane's wait is known, others may use whatever will be back in time.
+//
 // A slot's pace is only a guess, so every saving lapses. The lane then takes
 // the limit that kept it waiting for the slower one.
 //
@@ -98,16 +101,24 @@ func (s *savings) claimFor(w *waiter) *call.Claim {
 }
 
 func (s *savings) savedAhead(w *waiter, resource call.Resource) (room call.SavedRoom) {
-	for c := range s.callsAhead(w, resource) {
-		room.Calls++
+	first := true
+	for c, neededIn := range s.callsAhead(w, resource) {
+		if first || neededIn < room.NeededIn {
+			room.NeededIn, first = neededIn, false
+		}
 		room.Cost += c.CostIn(resource)
+		// In a limit, the calls stand for slots. The ledger cannot tell when a slot will be back.
+		if resource.Kind != call.OfLimit || !s.room.paces.slotReturnsWithin(c.ChargeFor(resource.Key).Limit, neededIn) {
+			room.Calls++
+		}
 	}
 	return room
 }
 
-// callsAhead yields the calls of other lanes for which the waiter must leave room in a resource.
-func (s *savings) callsAhead(w *waiter, resource call.Resource) iter.Seq[*call.Call] {
-	return func(yield func(*call.Call) bool) {
+// callsAhead yields the calls of other lanes for which the waiter must leave room
+// in a resource, each with the least time until it can go.
+func (s *savings) callsAhead(w *waiter, resource call.Resource) iter.Seq2[*call.Call, time.Duration] {
+	return func(yield func(*call.Call, time.Duration) bool) {
 		for _, saved := range s.byResource[resource] {
 			if saved.saver.lane == w.lane {
 				return
@@ -115,9 +126,13 @@ func (s *savings) callsAhead(w *waiter, resource call.Resource) iter.Seq[*call.C
 			if !saved.binds(w) {
 				continue
 			}
+			var neededIn time.Duration
+			if l := s.room.lines[saved.saver.waitsFor]; l != nil {
+				neededIn = max(0, time.Until(l.opensAt))
+			}
 			calls := s.room.queue.Lane(saved.saver.lane)
 			for _, c := range calls[:min(int(saved.turns), len(calls))] {
-				if !yield(c) {
+				if !yield(c, neededIn) {
 					return
 				}
 			}
@@ -159,6 +174,13 @@ func (s *savings) slept(w *waiter, block *quota.Block) {
 		if contended && s.canSave(resource) && block.Wait <= s.room.paces.of(w, resource)*3/2 {
 			s.save(w, resource, block.On)
 		}
+	}
+}
+
+// postponed follows the news that the head of a line has to wait. What its lane has saved may now be lent out.
+func (s *savings) postponed(w *waiter) {
+	for _, resource := range s.savedBy(w) {
+		s.room.wake(resource)
 	}
 }
 

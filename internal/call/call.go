@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/outpace-proxy/outpace/internal/suggest"
 )
@@ -95,7 +96,12 @@ type Charge struct {
 
 // SavedRoom is set aside for calls whose turn has come in one limit, and which
 // still wait for another. It counts as if those calls had been granted.
-type SavedRoom struct{ Calls, Cost int64 }
+type SavedRoom struct {
+	Calls, Cost int64
+	// NeededIn is the least time until one of those calls can go. A rate or a
+	// reported quota lends the room out meanwhile, if it will have it back by then.
+	NeededIn time.Duration
+}
 
 // MaxCost bounds a cost and a rate's count, so that sums of them are exact in
 // a float64 too.

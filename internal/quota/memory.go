@@ -110,7 +110,7 @@ func (m *Memory) chargesBlock(now time.Time, claim *call.Claim) (block *Block) {
 		var a *account
 		if e := m.keys.find(charge.Key); e != nil {
 			a = &e.account
-		} else if claim.Calls > 1 || charge.Saved.Calls > 0 {
+		} else if claim.Calls > 1 || charge.Saved != (call.SavedRoom{}) {
 			a = new(account) // the calls ahead may fill even an unused key
 		} else {
 			continue

@@ -76,7 +76,11 @@ func (s *scope) reported(now time.Time, claim *call.Claim, leaveRoom bool) (bloc
 			block = longer(block, s.estimates.block(now, r, claim, leaveRoom))
 			continue
 		}
-		pending := r.units(s.inFlight.calls+claim.Saved.Calls, s.inFlight.cost+claim.Saved.Cost, nil)
+		saved := claim.Saved
+		if saved.NeededIn > 0 && r.until(now, float64(r.Size)) <= saved.NeededIn {
+			saved = call.SavedRoom{}
+		}
+		pending := r.units(s.inFlight.calls+saved.Calls, s.inFlight.cost+saved.Cost, nil)
 		block = longer(block, r.block(now, claim, pending, reserved))
 	}
 	return block

@@ -40,8 +40,9 @@ func (r *replica) takeInTurn(node string, claim *call.Claim, reserved map[call.K
 	for i := range shared.Charges {
 		charge := &shared.Charges[i]
 		rivals := r.lines.rivals(r.now, node, call.Resource{Kind: call.OfLimit, Key: charge.Key})
-		charge.Saved.Calls += rivals * reserved[charge.Key].Calls
-		charge.Saved.Cost += rivals * reserved[charge.Key].Cost
+		if own := reserved[charge.Key]; rivals*own.Calls > 0 {
+			charge.Saved = call.SavedRoom{Calls: charge.Saved.Calls + rivals*own.Calls, Cost: charge.Saved.Cost + rivals*own.Cost}
+		}
 	}
 	grant, block := r.take(shared)
 	if block != nil && block.Reason != call.Overloaded {

@@ -35,7 +35,7 @@ type Ledger struct {
 	seq            uint64
 	unacknowledged *batch // it may or may not be in the log
 	logLostData    bool   // and the other nodes have yet to be told
-	disputed       bool   // at the last reload, it replaced a snapshot that had replaced its own
+	disputed       bool   // the last reload found that another node's snapshot lacked something
 
 	mu           sync.Mutex // guards the fields below, and the grants; never held during I/O
 	state        state

@@ -36,8 +36,9 @@ func (l *Ledger) reload() error {
 // what the log has then. If another node's snapshot is newer, that one stays, and
 // whatever only this node knew is lost.
 func (l *Ledger) restore(ctx context.Context, r *replica, cursor Cursor) (*replica, Cursor, error) {
-	// A log that still has this node's last batch has lost no entries. Another node has replaced its
-	// snapshot. If that happens twice, each knows something that the other does not, and one must give way.
+	// A log that still has this node's last batch has lost no entries, so another node has replaced the snapshot.
+	// If that happens twice in a row, each of the two knows something that the other lacks.
+	// They would replace each other's snapshot for ever, so this node gives way.
 	disputed := r.hasHeard(l.name, l.replica.nodes[l.name])
 	if disputed && l.disputed {
 		return r, cursor, nil
@@ -55,7 +56,8 @@ func (l *Ledger) restore(ctx context.Context, r *replica, cursor Cursor) (*repli
 		if r, cursor, err = l.load(ctx); err != nil {
 			return nil, Cursor{}, err
 		}
-		if r.covers(l.replica, sameEpoch) || r.snapshotStamp.After(s.LastStamp) {
+		// With a snapshot of this stamp, the log goes on from what this node knew, as it would in the same epoch.
+		if r.covers(l.replica, sameEpoch || r.snapshotStamp.Equal(s.LastStamp)) || r.snapshotStamp.After(s.LastStamp) {
 			l.disputed = disputed
 			return r, cursor, nil
 		}

@@ -91,3 +91,23 @@ func TestNodesThatEachKnowWhatTheOtherLacksComeToRest(t *testing.T) {
 		n[0].wantRoom(t, 17, call.Rate)
 	})
 }
+
+func TestARestoreEndsThoughItsEntriesForgetANodeLongGone(t *testing.T) {
+	bubble(t, "", func(t *testing.T) {
+		s, n := cluster(t, 3, limited(0, 0, "20/day"))
+		n[2].send(t, 2)
+		n[2].Close()
+		time.Sleep(time.Hour - 5*time.Second)
+		for i, calls := range []int{3, 4} {
+			n[i].send(t, calls)
+			time.Sleep(time.Millisecond)
+			n[i].set(cut)
+		}
+		s.Revert(content{})
+		time.Sleep(10 * time.Second)
+		n[0].set(none)
+		time.Sleep(time.Second)
+		reconnect(n[1])
+		n[1].wantRoom(t, 11, call.Rate)
+	})
+}

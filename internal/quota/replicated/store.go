@@ -45,10 +45,10 @@ type Log interface {
 	Append(ctx context.Context, after Cursor, entry []byte) (Tail, error)
 	// Compact replaces the snapshot with one of all up to the cursor, and drops old entries.
 	Compact(ctx context.Context, snapshot []byte, upTo Cursor) error
-	// Restore replaces the snapshot if that is from before at. Every cursor then diverges.
-	// Entries can have equal stamps, so either of two snapshots of one time may know more. One from
-	// at itself is therefore replaced only if the node has seen it, which it shows by the log's epoch.
-	Restore(ctx context.Context, snapshot []byte, at time.Time, seenEpoch string) error
+	// Restore replaces a snapshot that has an earlier stamp. Every cursor then diverges.
+	// Of two snapshots with the same stamp, either may know more. So such a one is
+	// replaced only by a node that has read it: seenEpoch must be the log's epoch.
+	Restore(ctx context.Context, snapshot []byte, stamp time.Time, seenEpoch string) error
 }
 
 var (

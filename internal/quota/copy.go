@@ -107,25 +107,32 @@ func (s *scope) add(now time.Time, seq uint64, other scope) {
 	}
 }
 
-// Part returns a ledger with rules.Share of each limit, and of what is left
-// here. What is held here counts there as spent.
-func (m *Memory) Part(rules Rules, clock func() time.Time) *Memory {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	records := m.records(m.now(), true)
+// AddPartOf adds a share of what another ledger has spent, and of the reported quota that it has left.
+// What that ledger's grants hold counts as spent, unless a grant here holds it too.
+func (m *Memory) AddPartOf(whole *Memory, share float64) {
+	whole.mu.Lock()
+	defer whole.mu.Unlock()
+	records := whole.records(whole.now(), true)
 	for i := range records {
 		r := &records[i]
 		for j := range r.History {
-			held := Earlier{Units: m.keys.find(r.Key).meters[j].held}
-			r.History[j] = scaleHistory(append(r.History[j], held), rules.Share)
+			held := Earlier{Units: max(0, whole.keys.find(r.Key).meters[j].held-m.held(r.Key, j))}
+			r.History[j] = scaleHistory(append(r.History[j], held), share)
 		}
-		scaleQuotas(r.Quotas, rules.Share)
-		scaleQuotas(r.UnitQuotas, rules.Share)
+		scaleQuotas(r.Quotas, share)
+		scaleQuotas(r.UnitQuotas, share)
 	}
-	part := NewMemory(m.salt, clock)
-	part.Configure(rules.Part())
-	part.Add(records)
-	return part
+	m.Add(records)
+}
+
+// held returns the units that grants hold in one of a key's rates.
+func (m *Memory) held(key call.Key, rate int) int64 {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if e := m.keys.find(key); e != nil && rate < len(e.meters) {
+		return e.meters[rate].held
+	}
+	return 0
 }
 
 // Part returns the rules for a node that is cut off from the others.

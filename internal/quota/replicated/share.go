@@ -51,13 +51,15 @@ func (l *Ledger) startShare() {
 	if at.IsZero() {
 		at = start
 	}
-	memory := l.replica.memory.Part(l.replica.rules, func() time.Time { return at.Add(l.node.clock().Sub(start)) })
+	memory := quota.NewMemory(l.salt, func() time.Time { return at.Add(l.node.clock().Sub(start)) })
+	memory.Configure(l.replica.rules.Part())
 	l.share = &share{memory, make(map[account]int64), make(map[verdictKind]step)}
 	for _, g := range l.grants {
 		progress := g.progress
-		progress.Written, progress.Late = forEver, true
+		progress.Late = true
 		g.inShare = memory.Force(g.claim, progress)
 	}
+	memory.AddPartOf(l.replica.memory, l.replica.rules.Share)
 	// A pause may be among what the log was never told.
 	for _, s := range slices.Concat(l.unacknowledged.steps(), l.pending) {
 		if s.pauses() {

@@ -45,7 +45,10 @@ func wantRoom(t *testing.T, m *quota.Memory, tokens int64) {
 func TestOpenStreamOutlivesLogAndSnapshot(t *testing.T) {
 	first := replayed(t, newReplica("salt", quota.Rules{}), openStream())
 	wantRoom(t, first.memory, 400)
-	wantRoom(t, first.memory.Part(quota.Rules{Share: 0.5}, func() time.Time { return first.now }), 200)
+	part := quota.NewMemory("salt", func() time.Time { return first.now })
+	part.Configure(quota.Rules{})
+	part.AddPartOf(first.memory, 0.5)
+	wantRoom(t, part, 200)
 
 	second := newReplica("salt", quota.Rules{})
 	if err := second.restore(first.snapshot().encode()); err != nil {

@@ -13,7 +13,7 @@ import (
 type line struct {
 	refused *waiter      // the line sleeps while this call is its head
 	block   *quota.Block // the last refusal
-	opensAt time.Time    // that refusal holds at least until then
+	opensAt time.Time    // when that refusal expected room; not in the future if it could not tell
 	alarm   *time.Timer
 }
 

@@ -8,18 +8,28 @@ import (
 
 	"github.com/outpace-proxy/outpace/internal/call"
 	"github.com/outpace-proxy/outpace/internal/limit"
+	"github.com/outpace-proxy/outpace/internal/quota"
 )
 
 // reportedPace stands in for the pace of a reported quota, which is not known in advance.
 const reportedPace = time.Minute
 
-// paces tells the slower of two resources from the faster. A resource's pace is
-// how long a call at the head of its line may have to wait. The waiting room's
-// lock guards it.
+// paces tells the slower of two resources from the faster. A pace is how long a
+// call at the head of a line may have to wait. A limit has one for each of its
+// parts, which are its rates and its slots. The waiting room's lock guards it.
 type paces struct {
 	room *waitingRoom
 	// slotTimes are moving averages of how long attempts hold their slots, by the limit's name.
 	slotTimes map[string]time.Duration
+}
+
+// guess is what one waiter takes a resource's pace to be.
+type guess struct {
+	// slots is the pace of the resource's slots. It does not follow the moving average: if the
+	// order of a call's limits changed as it went between them, it might save room in neither.
+	slots time.Duration
+	// atLeast holds for every part. It is set once anything but slots has kept the call waiting too long.
+	atLeast time.Duration
 }
 
 func (p *paces) noteSlotTime(claim *call.Claim, held time.Duration) {
@@ -30,15 +40,16 @@ func (p *paces) noteSlotTime(claim *call.Claim, held time.Duration) {
 }
 
 // slotReturnsWithin reports whether an attempt that takes one of a limit's slots now will very likely have ended within d.
-func (p *paces) slotReturnsWithin(limitName string, d time.Duration) bool {
-	mean, known := p.slotTimes[limitName]
-	return known && 2*mean < d
+// The mean is over all keys, so a waiter that has found this key's slots slower goes by that.
+func (p *paces) slotReturnsWithin(w *waiter, resource call.Resource, d time.Duration) bool {
+	mean, known := p.slotTimes[w.call.ChargeFor(resource.Key).Limit]
+	return known && 2*max(mean, w.paces[resource].slots) < d
 }
 
-// slower puts a call's resources in one strict order. Of two with the same
-// pace, the slower is the one that the ledger names when both are full.
+// slower reports whether any part of a is slower than the part of b that holds calls back.
+// Of two with the same pace, the slower is the one that the ledger names when both are full.
 func (p *paces) slower(w *waiter, a, b call.Resource) bool {
-	if paceA, paceB := p.of(w, a), p.of(w, b); paceA != paceB {
+	if paceA, paceB := p.slowest(w, a), p.current(w, b); a != b && paceA != paceB {
 		return paceA > paceB
 	}
 	for resource := range w.call.Resources() {
@@ -49,76 +60,86 @@ func (p *paces) slower(w *waiter, a, b call.Resource) bool {
 	return false
 }
 
-// of returns a resource's pace. A waiter keeps the first answer that it gets:
-// if the order of its limits changed as it went between them, it might save neither.
-func (p *paces) of(w *waiter, resource call.Resource) time.Duration {
-	if w.paces == nil {
-		w.paces = make(map[call.Resource]time.Duration)
-	}
-	if w.paces[resource] == 0 {
-		w.paces[resource] = p.estimate(w, resource, longestWait)
-	}
-	return w.paces[resource]
+func (p *paces) slowest(w *waiter, resource call.Resource) time.Duration {
+	return max(slices.Max(p.ofParts(w, resource, nil, limit.Rate.LongestWait)), w.paces[resource].atLeast)
+}
+
+func (p *paces) fastest(w *waiter, resource call.Resource) time.Duration {
+	return max(slices.Min(p.ofParts(w, resource, nil, limit.Rate.LongestWait)), w.paces[resource].atLeast)
+}
+
+// current is the pace of the part that last refused a call, or else of the fastest.
+// A daily rate that has room must not make a limit seem slow whose calls only wait for its slots.
+func (p *paces) current(w *waiter, resource call.Resource) time.Duration {
+	return max(slices.Min(p.ofParts(w, resource, p.lastRefusal(w, resource), limit.Rate.LongestWait)), w.paces[resource].atLeast)
+}
+
+// interval is the mean time between two grants of calls like this one, by the same part as current.
+func (p *paces) interval(w *waiter, resource call.Resource) time.Duration {
+	mean := func(rate limit.Rate, cost int64) time.Duration { return rate.TimeFor(float64(cost)) }
+	return slices.Min(p.ofParts(w, resource, p.lastRefusal(w, resource), mean))
 }
 
 // raise corrects a pace that has proved longer than its estimate.
 func (p *paces) raise(w *waiter, resource call.Resource, to time.Duration) {
-	pace := max(p.of(w, resource), to)
-	w.paces[resource] = pace
-}
-
-// interval is the mean time between two grants of calls like this one.
-func (p *paces) interval(w *waiter, resource call.Resource) time.Duration {
-	return p.estimate(w, resource, func(rate limit.Rate, cost int64) time.Duration { return rate.TimeFor(float64(cost)) })
-}
-
-// longestWait is a whole period for a window, which may open all at once.
-func longestWait(rate limit.Rate, cost int64) time.Duration {
-	if rate.Burst == 0 {
-		return rate.Per
+	g := w.paces[resource]
+	if refusal := p.lastRefusal(w, resource); refusal != nil && refusal.Reason == call.Concurrency {
+		g.slots = max(g.slots, to)
+	} else {
+		g.atLeast = max(g.atLeast, to)
 	}
-	return rate.TimeFor(float64(cost))
+	w.setPace(resource, g)
 }
 
-// estimate returns the time that a resource takes. It is above zero.
-func (p *paces) estimate(w *waiter, resource call.Resource, timeOf func(limit.Rate, int64) time.Duration) time.Duration {
+func (w *waiter) setPace(resource call.Resource, g guess) {
+	if w.paces == nil {
+		w.paces = make(map[call.Resource]guess)
+	}
+	w.paces[resource] = g
+}
+
+// lastRefusal returns the resource's last refusal of this call or of another, or nil.
+func (p *paces) lastRefusal(w *waiter, resource call.Resource) *quota.Block {
+	if w.heldBy != nil && w.heldBy.On == resource {
+		return w.heldBy
+	}
+	if l := p.room.lines[resource]; l != nil {
+		return l.block
+	}
+	return nil
+}
+
+// ofParts returns a time above zero for each part of a resource. Given a refusal, it returns only that part's.
+func (p *paces) ofParts(w *waiter, resource call.Resource, refusal *quota.Block, ofRate func(limit.Rate, int64) time.Duration) (times []time.Duration) {
 	switch resource.Kind {
 	case call.OfScope, call.OfUnits, call.OfUnreserved:
-		return reportedPace
+		return []time.Duration{reportedPace}
 	case call.OfHost, call.OfCredential, call.OfLoad:
-		return math.MaxInt64 // a pause, a breaker or the host's load may last for any time
+		return []time.Duration{math.MaxInt64} // a pause, a breaker or the host's load may last for any time
 	}
 	charge := w.call.ChargeFor(resource.Key)
-	slots, rates := p.scarceParts(w, resource, charge.Limit)
-	var times []time.Duration
-	if slots > 0 {
-		times = append(times, max(p.slotTimes[charge.Limit], time.Millisecond)/time.Duration(slots))
+	var slots int
+	var rates []limit.Rate
+	switch l := p.room.granter.policy.Load().Rules.Limits[charge.Limit]; {
+	case l == nil: // a reload has removed it, and the call is about to be classified again
+	case refusal != nil && refusal.Rate != nil:
+		rates = []limit.Rate{*refusal.Rate}
+	case refusal != nil && refusal.Reason == call.Concurrency:
+		slots = l.Concurrency
+	default:
+		slots, rates = l.Concurrency, l.Rates
 	}
 	for _, rate := range rates {
-		times = append(times, timeOf(rate, charge.Cost))
+		times = append(times, max(ofRate(rate, charge.Cost), time.Nanosecond))
+	}
+	if slots > 0 {
+		g := w.paces[resource]
+		g.slots = cmp.Or(g.slots, max(p.slotTimes[charge.Limit], time.Millisecond)/time.Duration(slots), time.Nanosecond)
+		w.setPace(resource, g)
+		times = append(times, g.slots)
 	}
 	if len(times) == 0 {
-		return time.Nanosecond
+		return []time.Duration{time.Nanosecond}
 	}
-	return max(slices.Min(times), time.Nanosecond)
-}
-
-// scarceParts returns the part of a limit that last refused a call, or all of its parts if none has.
-// A daily rate that has room must not make a limit seem slow whose calls only wait for its slots.
-func (p *paces) scarceParts(w *waiter, resource call.Resource, limitName string) (slots int, rates []limit.Rate) {
-	l := p.room.granter.policy.Load().Rules.Limits[limitName]
-	if l == nil { // a reload has removed it, and the call is about to be classified again
-		return 0, nil
-	}
-	refusal := w.heldBy
-	if line := p.room.lines[resource]; line != nil && (refusal == nil || refusal.On != resource) {
-		refusal = line.block
-	}
-	switch {
-	case refusal != nil && refusal.On == resource && refusal.Rate != nil:
-		return 0, []limit.Rate{*refusal.Rate}
-	case refusal != nil && refusal.On == resource && refusal.Reason == call.Concurrency:
-		return l.Concurrency, nil
-	}
-	return l.Concurrency, l.Rates
+	return times
 }

@@ -37,7 +37,7 @@ type waiter struct {
 	lane            string
 	since, deadline time.Time
 	placed          bool
-	paces           map[call.Resource]time.Duration // as they were first estimated for it
+	paces           map[call.Resource]guess
 
 	// The decision is final once done is closed.
 	decision

@@ -28,10 +28,10 @@ const (
 // no two wait for each other.
 //
 // A limit can have a fast part beside its slow one, such as slots beside a daily
-// rate. So if the lane's wait is known, others may use whatever will be back in time.
+// rate. Room in a part that will have it back before the lane comes is lent to others.
 //
-// A slot's pace is only a guess, so every saving lapses. The lane then takes
-// the limit that kept it waiting for the slower one.
+// A slot's pace is only a guess, so every saving lapses. The lane then takes the
+// limit that kept it waiting to be slower, and keeps only the parts that are slower still.
 //
 // The waiting room's lock guards it.
 type savings struct {
@@ -55,6 +55,7 @@ type saving struct {
 	// calls are granted, so that the lane gets its share of a window that opens all at once.
 	turns, maxTurns float64
 	keepFor         time.Duration
+	lapses          int // since the lane's last grant
 	timer           *time.Timer
 }
 
@@ -90,8 +91,10 @@ func (s *savings) claimFor(w *waiter) *call.Claim {
 	claim := w.call.Claim
 	scope := call.Resource{Kind: call.OfScope, Key: claim.Scope}
 	claim.Saved = s.savedAhead(w, scope)
-	for c := range s.callsAhead(w, scope) {
-		claim.SavedUnits.Add(c.Units, 1)
+	for saved := range s.ahead(w, scope) {
+		for _, c := range s.callsOf(saved) {
+			claim.SavedUnits.Add(c.Units, 1)
+		}
 	}
 	claim.Charges = slices.Clone(claim.Charges)
 	for i, charge := range claim.Charges {
@@ -102,42 +105,56 @@ func (s *savings) claimFor(w *waiter) *call.Claim {
 
 func (s *savings) savedAhead(w *waiter, resource call.Resource) (room call.SavedRoom) {
 	first := true
-	for c, neededIn := range s.callsAhead(w, resource) {
+	for saved := range s.ahead(w, resource) {
+		calls := s.callsOf(saved)
+		head := s.room.waiters[calls[0]]
+		neededIn := s.neededIn(saved, head)
 		if first || neededIn < room.NeededIn {
 			room.NeededIn, first = neededIn, false
 		}
-		room.Cost += c.CostIn(resource)
-		// In a limit, the calls stand for slots. The ledger cannot tell when a slot will be back.
-		if resource.Kind != call.OfLimit || !s.room.paces.slotReturnsWithin(c.ChargeFor(resource.Key).Limit, neededIn) {
-			room.Calls++
+		for _, c := range calls {
+			room.Cost += c.CostIn(resource)
+		}
+		// In a limit, Calls is the number of slots to keep free. The ledger cannot tell when a slot will be back.
+		if resource.Kind != call.OfLimit || !s.room.paces.slotReturnsWithin(head, resource, neededIn) {
+			room.Calls += int64(len(calls))
 		}
 	}
 	return room
 }
 
-// callsAhead yields the calls of other lanes for which the waiter must leave room
-// in a resource, each with the least time until it can go.
-func (s *savings) callsAhead(w *waiter, resource call.Resource) iter.Seq2[*call.Call, time.Duration] {
-	return func(yield func(*call.Call, time.Duration) bool) {
+// ahead yields the savings of other lanes in a resource that the waiter must respect.
+func (s *savings) ahead(w *waiter, resource call.Resource) iter.Seq[*saving] {
+	return func(yield func(*saving) bool) {
 		for _, saved := range s.byResource[resource] {
-			if saved.saver.lane == w.lane {
+			if saved.saver.lane == w.lane || saved.binds(w) && !yield(saved) {
 				return
-			}
-			if !saved.binds(w) {
-				continue
-			}
-			var neededIn time.Duration
-			if l := s.room.lines[saved.saver.waitsFor]; l != nil {
-				neededIn = max(0, time.Until(l.opensAt))
-			}
-			calls := s.room.queue.Lane(saved.saver.lane)
-			for _, c := range calls[:min(int(saved.turns), len(calls))] {
-				if !yield(c, neededIn) {
-					return
-				}
 			}
 		}
 	}
+}
+
+// callsOf returns the calls that a saving covers. There is at least one.
+func (s *savings) callsOf(saved *saving) []*call.Call {
+	calls := s.room.queue.Lane(saved.saver.lane)
+	return calls[:min(int(saved.turns), len(calls))]
+}
+
+// neededIn is the expected time until a lane, which has this head, comes for its room.
+// It is zero if none of the room may be lent out meanwhile.
+func (s *savings) neededIn(saved *saving, head *waiter) time.Duration {
+	l := s.room.lines[saved.saver.waitsFor]
+	if l == nil || l.block == nil {
+		return 0
+	}
+	if l.block.Wait > 0 {
+		return max(0, time.Until(l.opensAt))
+	}
+	// The wait is only a guess. A reported quota has no parts that are known to be faster than that.
+	if pace := s.room.paces.current(head, saved.saver.waitsFor); saved.in.Kind == call.OfLimit && pace > head.paces[saved.in].atLeast {
+		return pace
+	}
+	return 0
 }
 
 // binds reports whether a call of another lane must leave the saved room alone.
@@ -171,13 +188,13 @@ func (s *savings) slept(w *waiter, block *quota.Block) {
 	saved := s.savedBy(w)
 	for resource := range w.call.Resources() {
 		contended := s.room.lines[resource] != nil && resource != block.On && !slices.Contains(saved, resource)
-		if contended && s.canSave(resource) && block.Wait <= s.room.paces.of(w, resource)*3/2 {
+		if contended && s.canSave(resource) && block.Wait <= s.room.paces.slowest(w, resource)*3/2 {
 			s.save(w, resource, block.On)
 		}
 	}
 }
 
-// postponed follows the news that the head of a line has to wait. What its lane has saved may now be lent out.
+// postponed wakes the lines where a lane has saved room, now that its wait is known and some of that may be lent out.
 func (s *savings) postponed(w *waiter) {
 	for _, resource := range s.savedBy(w) {
 		s.room.wake(resource)
@@ -196,10 +213,9 @@ func (s *savings) save(w *waiter, in, waitsFor call.Resource) {
 		own = &saver{lane: w.lane, waitsFor: waitsFor}
 		s.byLane[w.lane] = own
 	}
-	pace := s.room.paces.of(w, in)
 	saved := &saving{
-		saver: own, in: in, turns: 1, keepFor: max(pace, minSaving),
-		maxTurns: max(1, float64(pace)/float64(s.room.paces.interval(w, waitsFor))), // what the lane can use in one turn of the slower limit
+		saver: own, in: in, turns: 1, keepFor: max(s.room.paces.fastest(w, in), minSaving),
+		maxTurns: max(1, float64(s.room.paces.current(w, in))/float64(s.room.paces.interval(w, waitsFor))), // what the lane can use in one turn of the slower limit
 	}
 	saved.timer = time.AfterFunc(saved.keepFor, func() { s.lapse(saved) })
 	own.savings = append(own.savings, saved)
@@ -209,11 +225,19 @@ func (s *savings) save(w *waiter, in, waitsFor call.Resource) {
 func (s *savings) lapse(saved *saving) {
 	s.room.mu.Lock()
 	defer s.room.unlock()
-	if own := saved.saver; slices.Contains(own.savings, saved) {
-		head := s.room.waiters[s.room.queue.Lane(own.lane)[0]]
-		s.room.paces.raise(head, own.waitsFor, 2*saved.keepFor)
-		s.drop(saved)
+	own := saved.saver
+	if !slices.Contains(own.savings, saved) {
+		return
 	}
+	saved.lapses++
+	head, longer := s.room.waiters[s.room.queue.Lane(own.lane)[0]], saved.keepFor<<saved.lapses
+	s.room.paces.raise(head, own.waitsFor, longer)
+	if !s.room.paces.slower(head, saved.in, own.waitsFor) {
+		s.drop(saved)
+		return
+	}
+	saved.timer.Reset(longer)
+	s.room.wake(saved.in)
 }
 
 func (s *savings) drop(saved *saving) {
@@ -243,6 +267,7 @@ func (s *savings) left(w *waiter, granted bool) {
 	for _, saved := range slices.Clone(own.savings) {
 		if granted {
 			saved.turns--
+			saved.lapses = 0
 			saved.timer.Reset(saved.keepFor)
 		}
 		if laneIsEmpty || saved.turns < 1 {

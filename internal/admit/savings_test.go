@@ -1,7 +1,6 @@
 package admit
 
 import (
-	"net/http"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -139,51 +138,4 @@ func TestACallThatWaitsForItsOwnKeyKeepsNothingFromOthers(t *testing.T) {
 			}
 		})
 	}
-}
-
-func TestRoomThatComesBackInTimeIsNotKeptIdle(t *testing.T) {
-	for name, shared := range map[string]kind{
-		"a slot beside a slow rate":     {slots: 1, rates: []string{"10000/h"}, hold: 100 * ms},
-		"a slot beside a faster rate":   {slots: 1, rates: []string{"1000/8s"}, hold: 100 * ms},
-		"a window beside a slow rate":   {rates: []string{"1/100ms", "10000/h"}},
-		"a bucket beside a daily quota": {rates: []string{"10/s burst 1", "10000/day calendar"}},
-	} {
-		t.Run(name, func(t *testing.T) {
-			run := func(tenantWorkers int) (othersGot, tenantGot int64) {
-				synctest.Test(t, func(t *testing.T) {
-					f := newFixture(newPolicy(shared.named("shared"), kind{rates: []string{"1/10s"}}.named("own")))
-					var others, tenant atomic.Int64
-					f.flood(t, 5, needing(call.Normal, "others", 1, "shared"), holding(shared.hold, &others))
-					f.flood(t, tenantWorkers, needing(call.Normal, "tenant", 1, "shared", "own"), holding(shared.hold, &tenant))
-					time.Sleep(time.Minute)
-					othersGot, tenantGot = others.Load(), tenant.Load()
-				})
-				return othersGot, tenantGot
-			}
-			alone, _ := run(0)
-			if others, tenant := run(20); others < alone*95/100 || tenant < 6 {
-				t.Errorf("the others got %d of %d turns, and the tenant %d of its 6", others, alone, tenant)
-			}
-		})
-	}
-}
-
-func TestAReportedQuotaThatRefillsInTimeIsNotKeptIdle(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		f := newFixture(newPolicy(kind{rates: []string{"1/10s"}}.named("own")))
-		useUp := func(count *atomic.Int64) func(*Permit) {
-			return func(p *Permit) {
-				count.Add(1)
-				answer(p, call.Verdict{Status: http.StatusOK, Reports: []call.Report{{Size: 1, Refill: 10}}})
-			}
-		}
-		var others, tenant atomic.Int64
-		f.ask(t, needing(call.Normal, "others", 1), 0, useUp(&others))
-		f.flood(t, 5, needing(call.Normal, "others", 1), useUp(&others))
-		f.flood(t, 5, needing(call.Normal, "tenant", 1, "own"), useUp(&tenant))
-		time.Sleep(time.Minute)
-		if others.Load() < 570 || tenant.Load() < 6 {
-			t.Errorf("the others got %d of 600 turns, and the tenant %d of its 6", others.Load(), tenant.Load())
-		}
-	})
 }

@@ -98,8 +98,8 @@ type Charge struct {
 // still wait for another. It counts as if those calls had been granted.
 type SavedRoom struct {
 	Calls, Cost int64
-	// NeededIn is the least time until one of those calls can go. A rate or a
-	// reported quota lends the room out meanwhile, if it will have it back by then.
+	// NeededIn is the expected time until one of those calls can go. Nothing is set
+	// aside in a rate or a reported quota that gets the room back sooner than that.
 	NeededIn time.Duration
 }
 

@@ -56,7 +56,8 @@ func (s *sweep) visit(first string) (lane string) {
 	return lane
 }
 
-// tellWorkers tells each worker at most once in pollEvery, because the first entry of a fast lane always changes.
+// tellWorkers signals the workers whose lanes have another first entry, or none. Each
+// hears of that at most once in pollEvery, because a fast lane's first entry always changes.
 func (s *sweep) tellWorkers() {
 	if s.failed {
 		return

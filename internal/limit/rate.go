@@ -90,6 +90,15 @@ func (r Rate) TimeFor(units float64) time.Duration {
 	return time.Duration(min(math.Ceil(units/float64(r.Count)*float64(r.Per)-noise), float64(longest)))
 }
 
+// LongestWait is how long a call of this cost may have to wait for a rate that is full.
+// For a window that is its whole period, since it may open all at once.
+func (r Rate) LongestWait(cost int64) time.Duration {
+	if r.Burst == 0 {
+		return r.Per
+	}
+	return r.TimeFor(float64(min(cost, r.Burst)))
+}
+
 // Scaled returns a fraction of the rate. It rounds down, but allows at least
 // one call.
 func (r Rate) Scaled(fraction float64) Rate {

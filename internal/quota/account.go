@@ -56,22 +56,17 @@ func (a *account) block(now time.Time, l *Limit, charge call.Charge) (block *Blo
 		return block
 	}
 	for i, m := range a.meters[:len(l.Rates)] {
-		if wait := m.readyFor(now, charge, l.Rates[i].Capacity()).Sub(now); wait > 0 {
+		saved := charge.Saved.Cost
+		if saved > 0 && l.Rates[i].LongestWait(saved) < charge.Saved.NeededIn {
+			saved = 0
+		}
+		if wait := m.ReadyAt(now, m.held+saved, charge.Cost).Sub(now); wait > 0 {
 			b := timed(l.rateReason(), wait)
 			b.Limit, b.Rate = l, &l.Rates[i]
 			block = longer(block, b)
 		}
 	}
 	return block
-}
-
-// readyFor is when a charge fits, beside the room that it must leave to other calls.
-func (m meter) readyFor(now time.Time, charge call.Charge, capacity int64) time.Time {
-	saved := charge.Saved
-	if saved.NeededIn > 0 && m.ReadyAt(now, m.held+min(saved.Cost, capacity), charge.Cost).Sub(now) <= saved.NeededIn {
-		saved.Cost = 0
-	}
-	return m.ReadyAt(now, m.held+saved.Cost, charge.Cost)
 }
 
 func (a *account) hold(units int64) {

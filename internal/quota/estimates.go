@@ -180,7 +180,11 @@ func (e *estimates) block(now time.Time, r *report, claim *call.Claim, leaveRoom
 	if size > 0 {
 		need = min(need, size*float64(claim.Calls)) // An estimate above the size goes when the quota is full.
 	}
-	inFlight := factor*float64(e.unanswered[r.Counts].Total+claim.SavedUnits[r.Counts].Total) + float64(e.streaming[r.Counts].Output)
+	saved := claim.SavedUnits[r.Counts].Total
+	if r.fullWithin(now, claim.Saved.NeededIn) {
+		saved = 0
+	}
+	inFlight := factor*float64(e.unanswered[r.Counts].Total+saved) + float64(e.streaming[r.Counts].Output)
 	if need+inFlight > r.left(now) {
 		inFlight -= e.absorbed(now, r, h.reportedAsOf, factor)
 	}

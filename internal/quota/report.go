@@ -104,6 +104,11 @@ func (r *report) blockFor(now time.Time, need, inFlight float64) *Block {
 	return nil
 }
 
+// fullWithin reports whether the quota would be full again within d, even if it were used up now.
+func (r *report) fullWithin(now time.Time, d time.Duration) bool {
+	return d > 0 && r.until(now, float64(r.Size)) <= d
+}
+
 // until returns the time until so many more units are available.
 func (r *report) until(now time.Time, units float64) time.Duration {
 	if r.Refill == 0 {

@@ -77,7 +77,7 @@ func (s *scope) reported(now time.Time, claim *call.Claim, leaveRoom bool) (bloc
 			continue
 		}
 		saved := claim.Saved
-		if saved.NeededIn > 0 && r.until(now, float64(r.Size)) <= saved.NeededIn {
+		if r.fullWithin(now, saved.NeededIn) {
 			saved = call.SavedRoom{}
 		}
 		pending := r.units(s.inFlight.calls+saved.Calls, s.inFlight.cost+saved.Cost, nil)

@@ -41,6 +41,7 @@ func (r *replica) takeInTurn(node string, claim *call.Claim, reserved map[call.K
 		charge := &shared.Charges[i]
 		rivals := r.lines.rivals(r.now, node, call.Resource{Kind: call.OfLimit, Key: charge.Key})
 		if own := reserved[charge.Key]; rivals*own.Calls > 0 {
+			// The other nodes need their room now, so NeededIn becomes zero.
 			charge.Saved = call.SavedRoom{Calls: charge.Saved.Calls + rivals*own.Calls, Cost: charge.Saved.Cost + rivals*own.Cost}
 		}
 	}

@@ -108,7 +108,7 @@ func (s *scope) add(now time.Time, seq uint64, other scope) {
 }
 
 // AddPartOf adds a share of what another ledger has spent, and of the reported quota that it has left.
-// What that ledger's grants hold counts as spent, unless a grant here holds it too.
+// The share of what that ledger's grants hold counts as spent, less what grants here hold already.
 func (m *Memory) AddPartOf(whole *Memory, share float64) {
 	whole.mu.Lock()
 	defer whole.mu.Unlock()
@@ -116,8 +116,10 @@ func (m *Memory) AddPartOf(whole *Memory, share float64) {
 	for i := range records {
 		r := &records[i]
 		for j := range r.History {
-			held := Earlier{Units: max(0, whole.keys.find(r.Key).meters[j].held-m.held(r.Key, j))}
-			r.History[j] = scaleHistory(append(r.History[j], held), share)
+			history := scaleHistory(append(r.History[j], Earlier{Units: whole.keys.find(r.Key).meters[j].held}), share)
+			held := &history[len(history)-1]
+			held.Units = max(0, held.Units-m.held(r.Key, j))
+			r.History[j] = history
 		}
 		scaleQuotas(r.Quotas, share)
 		scaleQuotas(r.UnitQuotas, share)

@@ -97,11 +97,14 @@ func (l *vendorLog) allowsTransactions(ctx context.Context) bool {
 	return err == nil
 }
 
-func (l *vendorLog) Restore(ctx context.Context, snapshot []byte, at time.Time, seenEpoch string) error {
+func (l *vendorLog) Restore(ctx context.Context, snapshot []byte, at time.Time, seenEpoch string) (stored bool, _ error) {
 	ctx, cancel := timeToMove(ctx, len(snapshot))
 	defer cancel()
 	_, _, err := l.run(ctx, "restore", replicated.Cursor{Epoch: rand.Text(), At: at}, snapshot, seenEpoch)
-	return err
+	if errors.Is(err, replicated.ErrDiverged) {
+		return false, nil
+	}
+	return err == nil, err
 }
 
 // run returns the reply's page, if it has one, and its note.

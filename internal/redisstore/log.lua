@@ -99,9 +99,10 @@ end
 
 if op == 'restore' then
   local newerBy, seen = tonumber(ARGV[5]) - tonumber(at), ARGV[7] == era
-  if newerBy > 0 or newerBy == 0 and seen then
-    redis.call('HSET', head, 'era', ARGV[3], 'snapshot', ARGV[6], 'size', #ARGV[6], 'at', ARGV[5])
+  if newerBy < 0 or newerBy == 0 and not seen then
+    return redis.error_reply('DIVERGED')
   end
+  redis.call('HSET', head, 'era', ARGV[3], 'snapshot', ARGV[6], 'size', #ARGV[6], 'at', ARGV[5])
   return {}
 end
 

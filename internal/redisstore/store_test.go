@@ -187,13 +187,14 @@ func TestWhichSnapshotARestoreKeeps(t *testing.T) {
 				return string(text), tail.End.Epoch
 			}
 			_, epoch := load()
-			firstErr := log.Restore(ctx, []byte("first"), at, epoch)
+			_, firstErr := log.Restore(ctx, []byte("first"), at, epoch)
 			if tc.seen {
 				_, epoch = load()
 			}
-			err := errors.Join(firstErr, log.Restore(ctx, []byte("second"), at.Add(tc.later), epoch))
-			if got, _ := load(); err != nil || got != tc.want {
-				t.Errorf("got %q and %v, want %q", got, err, tc.want)
+			stored, secondErr := log.Restore(ctx, []byte("second"), at.Add(tc.later), epoch)
+			got, _ := load()
+			if err := errors.Join(firstErr, secondErr); err != nil || got != tc.want || stored != (got == "second") {
+				t.Errorf("got %q, stored: %t, and %v; want %q", got, stored, err, tc.want)
 			}
 		})
 	}

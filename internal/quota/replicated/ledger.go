@@ -33,9 +33,9 @@ type Ledger struct {
 	// Only the goroutine that syncs uses these.
 	cursor         Cursor
 	seq            uint64
-	unacknowledged *batch // it may or may not be in the log
-	logLostData    bool   // and the other nodes have yet to be told
-	disputed       bool   // the last reload found that another node's snapshot lacked something
+	unacknowledged *batch    // it may or may not be in the log
+	logLostData    bool      // and the other nodes have yet to be told
+	disputedAt     time.Time // when it last offered its snapshot to a log that had lost no entries
 
 	mu           sync.Mutex // guards the fields below, and the grants; never held during I/O
 	state        state

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/outpace-proxy/outpace/internal/call"
+	"github.com/outpace-proxy/outpace/internal/quota"
 )
 
 // drain sends calls until one is refused.
@@ -187,6 +188,19 @@ func TestACallThatHasYetToArriveWhenAShareBegins(t *testing.T) {
 		time.Sleep(5 * time.Second)
 		end(slow, success)
 		n[0].wantRoom(t, 1, call.Rate)
+	})
+	bubble(t, "counts only by the share's fraction", func(t *testing.T) {
+		_, n := cluster(t, 1, limited(0, 0.25, "100/h"))
+		var open []quota.Grant
+		for range 28 {
+			open = append(open, n[0].take(t))
+		}
+		n[0].set(cut)
+		n[0].send(t, 1)
+		for _, g := range open {
+			end(g, success)
+		}
+		n[0].wantRoom(t, 17, call.Rate)
 	})
 	bubble(t, "counts once", func(t *testing.T) {
 		_, n := cluster(t, 1, limited(0, 1, "10/h"))

@@ -14,10 +14,10 @@ func (l *Ledger) reload() error {
 	if err != nil {
 		return err
 	}
-	if r.covers(l.replica, cursor.Epoch == l.cursor.Epoch) {
-		l.disputed = false
-	} else if r, cursor, err = l.restore(ctx, r, cursor); err != nil {
-		return err
+	if !r.covers(l.replica, cursor.Epoch == l.cursor.Epoch) {
+		if r, cursor, err = l.restore(ctx, r, cursor); err != nil {
+			return err
+		}
 	}
 	// The log may be new, and a node that has been idle may hold the only copy of the counts.
 	l.node.noteChange(l.vendor)
@@ -37,18 +37,17 @@ func (l *Ledger) reload() error {
 // whatever only this node knew is lost.
 func (l *Ledger) restore(ctx context.Context, r *replica, cursor Cursor) (*replica, Cursor, error) {
 	// A log that still has this node's last batch has lost no entries, so another node has replaced the snapshot.
-	// If that happens twice in a row, each of the two knows something that the other lacks.
+	// If that soon happens again, each of the two knows something that the other lacks.
 	// They would replace each other's snapshot for ever, so this node gives way.
 	disputed := r.hasHeard(l.name, l.replica.nodes[l.name])
-	if disputed && l.disputed {
+	if disputed && time.Since(l.disputedAt) < snapshotTimeout {
 		return r, cursor, nil
 	}
-	sameEpoch := cursor.Epoch == l.cursor.Epoch
 	for range maxReloads {
 		l.logLostData = true
 		s := l.snapshot()
 		s.Restored = true
-		err := l.log.Restore(ctx, s.encode(), s.LastStamp, cursor.Epoch)
+		stored, err := l.log.Restore(ctx, s.encode(), s.LastStamp, cursor.Epoch)
 		if err != nil {
 			return nil, Cursor{}, err
 		}
@@ -56,9 +55,11 @@ func (l *Ledger) restore(ctx context.Context, r *replica, cursor Cursor) (*repli
 		if r, cursor, err = l.load(ctx); err != nil {
 			return nil, Cursor{}, err
 		}
-		// With a snapshot of this stamp, the log goes on from what this node knew, as it would in the same epoch.
-		if r.covers(l.replica, sameEpoch || r.snapshotStamp.Equal(s.LastStamp)) || r.snapshotStamp.After(s.LastStamp) {
-			l.disputed = disputed
+		hasOwn, hasNewer := stored && r.snapshotStamp.Equal(s.LastStamp), r.snapshotStamp.After(s.LastStamp)
+		if hasOwn || hasNewer || r.covers(l.replica, false) {
+			if disputed {
+				l.disputedAt = time.Now()
+			}
 			return r, cursor, nil
 		}
 	}

@@ -93,7 +93,24 @@ func TestNodesThatEachKnowWhatTheOtherLacksComeToRest(t *testing.T) {
 }
 
 func TestARestoreEndsThoughItsEntriesForgetANodeLongGone(t *testing.T) {
-	bubble(t, "", func(t *testing.T) {
+	bubble(t, "whose leaving the restoring node had missed", func(t *testing.T) {
+		rules := limited(0, 0, "20/day")
+		s, n := cluster(t, 2, rules)
+		n[1].send(t, 2)
+		time.Sleep(time.Millisecond)
+		n[0].send(t, 3)
+		time.Sleep(time.Millisecond)
+		n[0].set(cut)
+		s.Revert(content{})
+		n[1].Close()
+		time.Sleep(time.Hour + 2*time.Second)
+		brief := join(t, s, 0, rules)
+		time.Sleep(time.Second)
+		brief.Close()
+		reconnect(n[0])
+		n[0].wantRoom(t, 15, call.Rate)
+	})
+	bubble(t, "that left before the loss", func(t *testing.T) {
 		s, n := cluster(t, 3, limited(0, 0, "20/day"))
 		n[2].send(t, 2)
 		n[2].Close()

@@ -54,9 +54,19 @@ func (l *Ledger) startShare() {
 	memory := quota.NewMemory(l.salt, func() time.Time { return at.Add(l.node.clock().Sub(start)) })
 	memory.Configure(l.replica.rules.Part())
 	l.share = &share{memory, make(map[account]int64), make(map[verdictKind]step)}
+	var owed float64
 	for _, g := range l.grants {
 		progress := g.progress
 		progress.Late = true
+		// Of the calls that have yet to arrive, the share's fraction holds its room until it does.
+		// The rest are left out, as the rest of all that was spent is.
+		if progress.Written != forEver {
+			if owed += l.replica.rules.Share; owed > 0 {
+				owed--
+			} else {
+				progress.Written = forEver
+			}
+		}
 		g.inShare = memory.Force(g.claim, progress)
 	}
 	memory.AddPartOf(l.replica.memory, l.replica.rules.Share)
@@ -176,8 +186,9 @@ func (l *Ledger) takeTally() (steps []step) {
 }
 
 // spentRecords returns the part of the tally that still counts: for each rate,
-// the newest of the units that the share remembers, up to the tally. Any older
-// ones were spent before the outage, and the log has those.
+// the newest of the units that the share remembers, up to the tally. The log has
+// the others, which were granted before the outage. If one of those arrived
+// late, a tallied unit is taken to be as recent, and counts for a little longer.
 func (sh *share) spentRecords() (records []quota.Record) {
 	rates, remembered := make(map[string][]limit.Rate), make(map[account][][]quota.Earlier)
 	for r := range sh.memory.SnapshotSpent() {

@@ -48,7 +48,7 @@ type Log interface {
 	// Restore replaces a snapshot that has an earlier stamp. Every cursor then diverges.
 	// Of two snapshots with the same stamp, either may know more. So such a one is
 	// replaced only by a node that has read it: seenEpoch must be the log's epoch.
-	Restore(ctx context.Context, snapshot []byte, stamp time.Time, seenEpoch string) error
+	Restore(ctx context.Context, snapshot []byte, stamp time.Time, seenEpoch string) (stored bool, _ error)
 }
 
 var (

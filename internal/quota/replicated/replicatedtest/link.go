@@ -147,11 +147,13 @@ func (v vendorLog) Compact(ctx context.Context, snapshot []byte, upTo replicated
 	})
 }
 
-func (v vendorLog) Restore(ctx context.Context, snapshot []byte, at time.Time, seenEpoch string) error {
-	return v.run(ctx, func(l *log) {
+func (v vendorLog) Restore(ctx context.Context, snapshot []byte, at time.Time, seenEpoch string) (stored bool, _ error) {
+	err := v.run(ctx, func(l *log) {
 		l.create()
-		if at.After(l.savedAt) || at.Equal(l.savedAt) && seenEpoch == l.epoch {
+		stored = at.After(l.savedAt) || at.Equal(l.savedAt) && seenEpoch == l.epoch
+		if stored {
 			l.epoch, l.snapshot, l.savedAt = rand.Text(), snapshot, at
 		}
 	})
+	return stored, err
 }

@@ -107,6 +107,19 @@ func (s *scope) add(now time.Time, seq uint64, other scope) {
 	}
 }
 
+// EmptyPart returns a ledger with rules.Share of each limit, in which nothing has been spent.
+// It also counts that share of the rates that are counted here and not enforced, since a reload may bring one back.
+func (m *Memory) EmptyPart(rules Rules, clock func() time.Time) *Memory {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	part := NewMemory(m.salt, clock)
+	part.Configure(rules.Part())
+	for _, l := range m.counted {
+		part.alsoCount(clock(), &countedLimit{*l.Scaled(rules.Share), l.droppedAt})
+	}
+	return part
+}
+
 // AddPartOf adds a share of what another ledger has spent, and of the reported quota that it has left.
 // The share of what that ledger's grants hold counts as spent, less what grants here hold already.
 func (m *Memory) AddPartOf(whole *Memory, share float64) {

@@ -168,6 +168,15 @@ func TestAShareOfABucket(t *testing.T) {
 		reconnect(n[0])
 		n[0].wantRoom(t, 30, call.Rate)
 	})
+	bubble(t, "that a reload puts back has refilled only at the share's pace", func(t *testing.T) {
+		_, n := cluster(t, 1, limited(0, 0.25, "8/s burst 40"))
+		n[0].Configure(limited(0, 0.25, "4/s burst 40"))
+		n[0].set(cut)
+		n[0].wantRoom(t, 10, call.Rate)
+		time.Sleep(2 * time.Second)
+		n[0].Configure(limited(0, 0.25, "8/s burst 40"))
+		n[0].wantRoom(t, 4, call.Rate)
+	})
 	bubble(t, "does not take on a calendar's sum", func(t *testing.T) {
 		_, n := cluster(t, 1, limited(0, 1.0/3, "2/s burst 30", "1000/day calendar"))
 		for range 100 {

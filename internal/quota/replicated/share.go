@@ -51,8 +51,7 @@ func (l *Ledger) startShare() {
 	if at.IsZero() {
 		at = start
 	}
-	memory := quota.NewMemory(l.salt, func() time.Time { return at.Add(l.node.clock().Sub(start)) })
-	memory.Configure(l.replica.rules.Part())
+	memory := l.replica.memory.EmptyPart(l.replica.rules, func() time.Time { return at.Add(l.node.clock().Sub(start)) })
 	l.share = &share{memory, make(map[account]int64), make(map[verdictKind]step)}
 	var owed float64
 	for _, g := range l.grants {

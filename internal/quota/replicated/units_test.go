@@ -45,8 +45,7 @@ func wantRoom(t *testing.T, m *quota.Memory, tokens int64) {
 func TestOpenStreamOutlivesLogAndSnapshot(t *testing.T) {
 	first := replayed(t, newReplica("salt", quota.Rules{}), openStream())
 	wantRoom(t, first.memory, 400)
-	part := quota.NewMemory("salt", func() time.Time { return first.now })
-	part.Configure(quota.Rules{})
+	part := first.memory.EmptyPart(quota.Rules{Share: 0.5}, func() time.Time { return first.now })
 	part.AddPartOf(first.memory, 0.5)
 	wantRoom(t, part, 200)
 

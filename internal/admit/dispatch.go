@@ -13,7 +13,7 @@ import (
 type line struct {
 	refused *waiter      // the line sleeps while this call is its head
 	block   *quota.Block // the last refusal
-	opensAt time.Time    // when that refusal expected room; not in the future if it could not tell
+	opensAt time.Time    // when that refusal's wait ends, or the time of the refusal if the wait is unknown
 	alarm   *time.Timer
 }
 
@@ -77,14 +77,14 @@ func (r *waitingRoom) serveHead(resource call.Resource) {
 		r.decide(head, d)
 		return
 	}
-	r.queue.Park(&head.call, d.block.On)
+	r.queue.Park(&head.call, d.block.On, r.savings.savedBy(head)...)
 	if d.block.On != resource {
 		r.move(head, resource, d.block.On)
 		return
 	}
 	now := time.Now()
 	if d.block.Wait > 0 && !l.opensAt.After(now) {
-		r.savings.postponed(head)
+		r.savings.wakeLinesOf(head) // Its wait is now known, so some of its saved room may be lent out.
 	}
 	l.refused, l.block, l.opensAt = head, d.block, now.Add(d.block.Wait)
 	r.savings.slept(head, d.block)

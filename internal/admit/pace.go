@@ -28,7 +28,7 @@ type guess struct {
 	// slots is the pace of the resource's slots. It does not follow the moving average: if the
 	// order of a call's limits changed as it went between them, it might save room in neither.
 	slots time.Duration
-	// atLeast holds for every part. It is set once anything but slots has kept the call waiting too long.
+	// atLeast is a lower bound for all parts. It is raised when a rate or a quota has kept the call waiting too long.
 	atLeast time.Duration
 }
 
@@ -40,7 +40,7 @@ func (p *paces) noteSlotTime(claim *call.Claim, held time.Duration) {
 }
 
 // slotReturnsWithin reports whether an attempt that takes one of a limit's slots now will very likely have ended within d.
-// The mean is over all keys, so a waiter that has found this key's slots slower goes by that.
+// The mean is over all keys. If the waiter has found this key's slots to be slower, its own figure counts.
 func (p *paces) slotReturnsWithin(w *waiter, resource call.Resource, d time.Duration) bool {
 	mean, known := p.slotTimes[w.call.ChargeFor(resource.Key).Limit]
 	return known && 2*max(mean, w.paces[resource].slots) < d
@@ -89,6 +89,13 @@ func (p *paces) raise(w *waiter, resource call.Resource, to time.Duration) {
 		g.atLeast = max(g.atLeast, to)
 	}
 	w.setPace(resource, g)
+}
+
+// raiseAbove makes a slower than b, unless b has said how long it will take.
+func (p *paces) raiseAbove(w *waiter, a, b call.Resource) {
+	if refusal := p.lastRefusal(w, b); refusal != nil && refusal.Wait == 0 {
+		p.raise(w, a, p.current(w, b)+1)
+	}
 }
 
 func (w *waiter) setPace(resource call.Resource, g guess) {

@@ -23,15 +23,15 @@ const (
 //
 // A lane that leaves the head of one line to wait in another keeps its room in
 // the first, if that is the slower of the two. So room is idle for at most about
-// one turn of its own limit, a call that waits an hour for its own key holds
-// nothing that others need, and since all lanes take limits in the same order,
-// no two wait for each other.
+// one turn of its own limit, and a call that waits an hour for its own key holds
+// nothing that others need.
 //
 // A limit can have a fast part beside its slow one, such as slots beside a daily
-// rate. Room in a part that will have it back before the lane comes is lent to others.
+// rate. Room in a part that will have it back before the lane comes is lent to
+// others. So all lanes take the parts in the same order, and no two wait for each other.
 //
-// A slot's pace is only a guess, so every saving lapses. The lane then takes the
-// limit that kept it waiting to be slower, and keeps only the parts that are slower still.
+// A slot's pace is only a guess, so every saving lapses. The lane then treats the
+// limit that kept it waiting as slower, and keeps only the parts that are slower still.
 //
 // The waiting room's lock guards it.
 type savings struct {
@@ -55,7 +55,8 @@ type saving struct {
 	// calls are granted, so that the lane gets its share of a window that opens all at once.
 	turns, maxTurns float64
 	keepFor         time.Duration
-	lapses          int // since the lane's last grant
+	lapses          int  // since the lane's last grant
+	overtaken       bool // by a call of higher priority that it does not bind, since the lane's last grant
 	timer           *time.Timer
 }
 
@@ -108,7 +109,7 @@ func (s *savings) savedAhead(w *waiter, resource call.Resource) (room call.Saved
 	for saved := range s.ahead(w, resource) {
 		calls := s.callsOf(saved)
 		head := s.room.waiters[calls[0]]
-		neededIn := s.neededIn(saved, head)
+		neededIn, slotsReturn := s.lendable(saved, head)
 		if first || neededIn < room.NeededIn {
 			room.NeededIn, first = neededIn, false
 		}
@@ -116,7 +117,7 @@ func (s *savings) savedAhead(w *waiter, resource call.Resource) (room call.Saved
 			room.Cost += c.CostIn(resource)
 		}
 		// In a limit, Calls is the number of slots to keep free. The ledger cannot tell when a slot will be back.
-		if resource.Kind != call.OfLimit || !s.room.paces.slotReturnsWithin(head, resource, neededIn) {
+		if !slotsReturn {
 			room.Calls += int64(len(calls))
 		}
 	}
@@ -140,21 +141,24 @@ func (s *savings) callsOf(saved *saving) []*call.Call {
 	return calls[:min(int(saved.turns), len(calls))]
 }
 
-// neededIn is the expected time until a lane, which has this head, comes for its room.
-// It is zero if none of the room may be lent out meanwhile.
-func (s *savings) neededIn(saved *saving, head *waiter) time.Duration {
-	l := s.room.lines[saved.saver.waitsFor]
+// lendable returns the expected time until a lane, which has this head, comes for its
+// room. That is zero if none may be lent out. It also reports whether a slot may be.
+func (s *savings) lendable(saved *saving, head *waiter) (neededIn time.Duration, slot bool) {
+	l, paces, isLimit := s.room.lines[saved.saver.waitsFor], &s.room.paces, saved.in.Kind == call.OfLimit
 	if l == nil || l.block == nil {
-		return 0
+		return 0, false
 	}
 	if l.block.Wait > 0 {
-		return max(0, time.Until(l.opensAt))
+		neededIn = max(0, time.Until(l.opensAt))
+		return neededIn, isLimit && paces.slotReturnsWithin(head, saved.in, neededIn)
 	}
-	// The wait is only a guess. A reported quota has no parts that are known to be faster than that.
-	if pace := s.room.paces.current(head, saved.saver.waitsFor); saved.in.Kind == call.OfLimit && pace > head.paces[saved.in].atLeast {
-		return pace
+	// The wait is unknown, so each part is kept only if it is slower than what the lane waits for.
+	// A reported quota is kept whole, and so is a limit that has proved slower than its parts suggest.
+	pace := paces.current(head, saved.saver.waitsFor)
+	if !isLimit || head.paces[saved.in].atLeast >= pace {
+		return 0, false
 	}
-	return 0
+	return pace, head.paces[saved.in].slots < pace
 }
 
 // binds reports whether a call of another lane must leave the saved room alone.
@@ -166,6 +170,10 @@ func (s *savings) moved(w *waiter, from, to call.Resource) {
 	if own := s.byLane[w.lane]; own != nil {
 		own.waitsFor = to
 		for _, saved := range slices.Clone(own.savings) {
+			if saved.in == to && saved.overtaken && from.Kind == call.OfLimit {
+				// Its room is gone. It keeps the other limit this time, or it might be overtaken for ever.
+				s.room.paces.raiseAbove(w, from, to)
+			}
 			if !s.room.paces.slower(w, saved.in, to) {
 				s.drop(saved)
 			}
@@ -194,8 +202,8 @@ func (s *savings) slept(w *waiter, block *quota.Block) {
 	}
 }
 
-// postponed wakes the lines where a lane has saved room, now that its wait is known and some of that may be lent out.
-func (s *savings) postponed(w *waiter) {
+// wakeLinesOf wakes the lines in which the waiter's lane has room saved.
+func (s *savings) wakeLinesOf(w *waiter) {
 	for _, resource := range s.savedBy(w) {
 		s.room.wake(resource)
 	}
@@ -267,7 +275,7 @@ func (s *savings) left(w *waiter, granted bool) {
 	for _, saved := range slices.Clone(own.savings) {
 		if granted {
 			saved.turns--
-			saved.lapses = 0
+			saved.lapses, saved.overtaken = 0, false
 			saved.timer.Reset(saved.keepFor)
 		}
 		if laneIsEmpty || saved.turns < 1 {
@@ -285,10 +293,13 @@ func (s *savings) creditOthers(granted *waiter) {
 	}
 	for resource := range granted.call.Resources() {
 		for _, saved := range s.byResource[resource] {
-			if saved.saver.lane != granted.lane && saved.binds(granted) {
-				calls := s.room.queue.Lane(saved.saver.lane)
+			switch calls := s.room.queue.Lane(saved.saver.lane); {
+			case saved.saver.lane == granted.lane:
+			case saved.binds(granted):
 				saved.turns += queue.Share(calls[0].Priority, granted.call.Priority)
 				saved.turns = min(saved.turns, saved.maxTurns, float64(len(calls)))
+			case granted.call.Priority < calls[0].Priority:
+				saved.overtaken = true
 			}
 		}
 	}

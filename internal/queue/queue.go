@@ -152,11 +152,15 @@ func (q *Queue) Pass(c *call.Call, saved ...call.Resource) (call.Resource, bool)
 	return r, ok
 }
 
-// Park puts the lane of c, which was tried, in line for what refused it.
-func (q *Queue) Park(c *call.Call, r call.Resource) {
+// Park puts the lane of c, which was tried, in line for what refused it. If the lane
+// has room saved there, its turn has come already, so it does not wait for its priority's next one.
+func (q *Queue) Park(c *call.Call, r call.Resource, saved ...call.Resource) {
 	l := q.of[c]
 	if l.line.resource != r {
 		q.leave(l, c)
+		if slices.Contains(saved, r) {
+			l.dueIn = 0
+		}
 		q.join(l, r)
 		if l.line.next() == l {
 			return // it is tried there at once; passing the other lines again would never end

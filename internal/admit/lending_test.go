@@ -155,14 +155,29 @@ func TestALaneThatComesBackToItsSavedRoomKeepsItsTurn(t *testing.T) {
 }
 
 func TestAHigherPriorityDoesNotTakeSavedRoomForEver(t *testing.T) {
-	grants := compete(t, []kind{{rates: []string{"5/s burst 1", "100000/day calendar"}}, {slots: 2, rates: []string{"5/s burst 1"}}, {slots: 1}},
+	inSlot := compete(t, []kind{{rates: []string{"5/s burst 1", "100000/day calendar"}}, {slots: 2, rates: []string{"5/s burst 1"}}, {slots: 1}},
 		stream{call.Normal, []string{"a"}, 5, 2300 * ms},
 		stream{call.High, []string{"a", "b", "c"}, 1, 710 * ms},
 		stream{call.Normal, []string{"a", "c"}, 3, 2300 * ms},
 		stream{call.Normal, []string{"a"}, 3, 710 * ms},
 		stream{call.Normal, []string{"a", "b", "c"}, 5, 130 * ms})
-	if slices.Min(grants) < 3 {
-		t.Errorf("the streams got %v grants", grants)
+	inRate := compete(t, []kind{{rates: []string{"3/2s"}}, {rates: []string{"1/5s", "10000/h"}}},
+		stream{call.Normal, []string{"a"}, 1, 310 * ms},
+		stream{call.High, []string{"a", "b"}, 5, 710 * ms},
+		stream{call.Normal, []string{"a", "b"}, 5, 130 * ms},
+		stream{call.High, []string{"a"}, 3, 710 * ms})
+	if slices.Min(inSlot) < 3 || slices.Min(inRate) == 0 {
+		t.Errorf("the streams got %v grants of a slot, and %v of a rate", inSlot, inRate)
+	}
+}
+
+func TestALaneThatWasOvertakenInASlowRateKeepsNoSlotIdle(t *testing.T) {
+	grants := compete(t, []kind{{slots: 1}, {rates: []string{"1/20s"}}},
+		stream{call.High, []string{"a"}, 3, 100 * ms},
+		stream{call.Normal, []string{"a", "b"}, 2, 100 * ms},
+		stream{call.High, []string{"a", "b"}, 2, 100 * ms})
+	if grants[0] < 570 {
+		t.Errorf("the streams got %v of the slot's 600 turns", grants)
 	}
 }
 

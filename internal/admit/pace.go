@@ -91,10 +91,12 @@ func (p *paces) raise(w *waiter, resource call.Resource, to time.Duration) {
 	w.setPace(resource, g)
 }
 
-// raiseAbove makes a slower than b, unless b has said how long it will take.
+// raiseAbove makes a slower than b, unless b is so slow that a's room could then be idle for long.
 func (p *paces) raiseAbove(w *waiter, a, b call.Resource) {
-	if refusal := p.lastRefusal(w, b); refusal != nil && refusal.Wait == 0 {
-		p.raise(w, a, p.current(w, b)+1)
+	if pace := p.current(w, b); pace <= time.Minute {
+		g := w.paces[a]
+		g.atLeast = max(g.atLeast, pace+1)
+		w.setPace(a, g)
 	}
 }
 

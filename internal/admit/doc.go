@@ -13,6 +13,7 @@
 //	room.go      the calls that wait, their deadlines and their forecasts
 //	dispatch.go  serves the lines, in the order that package queue gives
 //	savings.go   saves room for calls that need several limits
+//	lending.go   tells how much of that room other calls may use meanwhile
 //	pace.go      tells which of those limits is the slower
 //	permit.go    one attempt, from its grant to its release
 //	arrival.go   tells the ledger when that attempt has surely arrived

@@ -163,7 +163,7 @@ func (r Rules) Part() Rules {
 func scaleQuotas(quotas []Quota, share float64) {
 	for i := range quotas {
 		q := &quotas[i]
-		q.Left, q.Refill, q.Size = q.Left*share, q.Refill*share, scaleUp(q.Size, share)
+		q.Left, q.Refill, q.Size = q.Left*share, q.Refill*share, ScaleUp(q.Size, share)
 	}
 }
 
@@ -173,10 +173,11 @@ func scaleHistory(history []Earlier, share float64) []Earlier {
 	var sum, scaled int64
 	for i := range slices.Backward(history) {
 		sum += history[i].Units
-		history[i].Units = scaleUp(sum, share) - scaled
+		history[i].Units = ScaleUp(sum, share) - scaled
 		scaled += history[i].Units
 	}
 	return history
 }
 
-func scaleUp(units int64, share float64) int64 { return int64(math.Ceil(float64(units)*share - 1e-9)) }
+// ScaleUp returns a share of some units, rounded up.
+func ScaleUp(units int64, share float64) int64 { return int64(math.Ceil(float64(units)*share - 1e-9)) }

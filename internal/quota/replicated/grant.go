@@ -17,6 +17,7 @@ type grant struct {
 	progress quota.Progress
 
 	inShare     quota.Grant // its part in the node's share, if that has one
+	leftOut     []int64     // for each charge, the cost that this part lacks, if the grant is older than the share
 	tallied     []int64     // unless nil, the log does not know it, and the share's tally has these costs
 	provisional *step       // its provisional pause while it is tallied, which the tally must not make final
 }
@@ -85,7 +86,7 @@ func (g *grant) record(s step) (effect quota.Effect) {
 		s.Claim = g.claim
 	}
 	if g.inShare != nil {
-		effect = s.scaled(l.replica.rules.Share).play(g.inShare, g.claim)
+		effect = g.playInShare(s)
 	}
 	if g.tallied != nil {
 		l.share.count(g, s)

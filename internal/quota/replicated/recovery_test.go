@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/outpace-proxy/outpace/internal/call"
-	"github.com/outpace-proxy/outpace/internal/quota"
 )
 
 // drain sends calls until one is refused.
@@ -185,38 +184,5 @@ func TestAShareOfABucket(t *testing.T) {
 		}
 		n[0].set(cut)
 		n[0].wantRoom(t, 10, call.Rate)
-	})
-}
-
-func TestACallThatHasYetToArriveWhenAShareBegins(t *testing.T) {
-	bubble(t, "counts from its arrival", func(t *testing.T) {
-		_, n := cluster(t, 1, limited(0, 1, "2/s"))
-		slow := n[0].take(t)
-		n[0].set(cut)
-		n[0].take(t).Cancel()
-		time.Sleep(5 * time.Second)
-		end(slow, success)
-		n[0].wantRoom(t, 1, call.Rate)
-	})
-	bubble(t, "counts only by the share's fraction", func(t *testing.T) {
-		_, n := cluster(t, 1, limited(0, 0.25, "100/h"))
-		var open []quota.Grant
-		for range 28 {
-			open = append(open, n[0].take(t))
-		}
-		n[0].set(cut)
-		n[0].send(t, 1)
-		for _, g := range open {
-			end(g, success)
-		}
-		n[0].wantRoom(t, 17, call.Rate)
-	})
-	bubble(t, "counts once", func(t *testing.T) {
-		_, n := cluster(t, 1, limited(0, 1, "10/h"))
-		slow := n[0].take(t)
-		n[0].set(cut)
-		n[0].send(t, 1)
-		end(slow, success)
-		n[0].wantRoom(t, 8, call.Rate)
 	})
 }

@@ -1,0 +1,105 @@
+package replicated_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/outpace-proxy/outpace/internal/call"
+	"github.com/outpace-proxy/outpace/internal/quota"
+	"github.com/outpace-proxy/outpace/internal/quota/quotatest"
+)
+
+var plainKey = plain().Charges[0].Key
+
+func (n node) takeFor(t *testing.T, key call.Key, cost int64) quota.Grant {
+	t.Helper()
+	claim := plain()
+	claim.Charges[0].Key, claim.Charges[0].Cost = key, cost
+	g, block, err := quotatest.Take(t.Context(), n, claim)
+	if g == nil {
+		t.Fatalf("no grant: %+v, %v", block, err)
+	}
+	return g
+}
+
+// beginShare cuts the node off, and has it notice that without spending anything.
+func (n node) beginShare(t *testing.T) {
+	t.Helper()
+	n.set(cut)
+	n.takeFor(t, plainKey+4, 1).Cancel()
+}
+
+func TestACallThatHasYetToArriveWhenAShareBegins(t *testing.T) {
+	bubble(t, "counts from its arrival", func(t *testing.T) {
+		_, n := cluster(t, 1, limited(0, 1, "2/s"))
+		slow := n[0].take(t)
+		n[0].set(cut)
+		n[0].take(t).Cancel()
+		time.Sleep(5 * time.Second)
+		end(slow, success)
+		n[0].wantRoom(t, 1, call.Rate)
+	})
+	bubble(t, "counts only by the share's fraction", func(t *testing.T) {
+		_, n := cluster(t, 1, limited(0, 0.25, "100/h"))
+		var open []quota.Grant
+		for range 28 {
+			open = append(open, n[0].take(t))
+		}
+		n[0].set(cut)
+		n[0].send(t, 1)
+		for _, g := range open {
+			end(g, success)
+		}
+		n[0].wantRoom(t, 17, call.Rate)
+	})
+	bubble(t, "counts once", func(t *testing.T) {
+		_, n := cluster(t, 1, limited(0, 1, "10/h"))
+		slow := n[0].take(t)
+		n[0].set(cut)
+		n[0].send(t, 1)
+		end(slow, success)
+		n[0].wantRoom(t, 8, call.Rate)
+	})
+	bubble(t, "counts by that fraction of a large cost", func(t *testing.T) {
+		_, n := cluster(t, 1, limited(0, 0.25, "100/h"))
+		costly := n[0].takeFor(t, plainKey, 28)
+		n[0].beginShare(t)
+		end(costly, success)
+		n[0].wantRoom(t, 18, call.Rate)
+	})
+	bubble(t, "is settled by the whole difference", func(t *testing.T) {
+		for actual, room := range map[int64]int{28: 18, 32: 14, 25: 21, 3: 25} {
+			_, n := cluster(t, 1, limited(0, 0.25, "100/h"))
+			costly := n[0].takeFor(t, plainKey, 28)
+			n[0].beginShare(t)
+			costly.Answer(t.Context(), &success)
+			costly.Settle(0, actual)
+			costly.Finish()
+			n[0].wantRoom(t, room, call.Rate)
+		}
+	})
+	bubble(t, "holds its own key's room, whatever other keys have open", func(t *testing.T) {
+		_, n := cluster(t, 1, limited(0, 0.5, "2/s"))
+		var open []quota.Grant
+		for range 2 {
+			open = append(open, n[0].take(t), n[0].takeFor(t, plainKey+8, 1))
+		}
+		n[0].beginShare(t)
+		time.Sleep(5 * time.Second)
+		for _, g := range open {
+			end(g, success)
+		}
+		n[0].wantRoom(t, 0, call.Rate)
+	})
+	bubble(t, "holds its room beside a newer call that has arrived", func(t *testing.T) {
+		rules := limited(0, 0.5, "2/s")
+		rules.Limits[""].Rates[0].Margin = 50 * time.Millisecond
+		_, n := cluster(t, 1, rules)
+		slow := n[0].take(t)
+		n[0].take(t).Arrive(time.Second)
+		n[0].beginShare(t)
+		time.Sleep(5 * time.Second)
+		n[0].wantRoom(t, 0, call.Rate)
+		end(slow, success)
+	})
+}

@@ -77,7 +77,7 @@ func (r *waitingRoom) serveHead(resource call.Resource) {
 		r.decide(head, d)
 		return
 	}
-	r.queue.Park(&head.call, d.block.On, r.savings.savedBy(head)...)
+	r.queue.Park(&head.call, d.block.On)
 	if d.block.On != resource {
 		r.move(head, resource, d.block.On)
 		return

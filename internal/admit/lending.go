@@ -32,8 +32,7 @@ func (s *savings) savedAhead(w *waiter, resource call.Resource) (room call.Saved
 	first := true
 	for saved := range s.ahead(w, resource) {
 		calls := s.callsOf(saved)
-		head := s.room.waiters[calls[0]]
-		neededIn, slotsReturn := s.lendable(saved, head)
+		neededIn, slotsReturn := s.lendable(saved, s.headOf(saved.saver))
 		if first || neededIn < room.NeededIn {
 			room.NeededIn, first = neededIn, false
 		}
@@ -52,7 +51,7 @@ func (s *savings) savedAhead(w *waiter, resource call.Resource) (room call.Saved
 func (s *savings) ahead(w *waiter, resource call.Resource) iter.Seq[*saving] {
 	return func(yield func(*saving) bool) {
 		for _, saved := range s.byResource[resource] {
-			if saved.saver.lane == w.lane || saved.binds(w) && !yield(saved) {
+			if saved.saver.lane == w.lane || s.binds(saved, w) && !yield(saved) {
 				return
 			}
 		}

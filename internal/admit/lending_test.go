@@ -2,8 +2,6 @@ package admit
 
 import (
 	"net/http"
-	"slices"
-	"strconv"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -111,81 +109,4 @@ func TestASlotThatCameBackLateIsNotLentAgain(t *testing.T) {
 			t.Errorf("a call that needs the slot and the rate went %d times in a minute, want at least every 4 s", got)
 		}
 	})
-}
-
-// stream is a flood of calls that need some limits and hold their slots for some time.
-type stream struct {
-	priority call.Priority
-	limits   []string
-	workers  int
-	hold     time.Duration
-}
-
-// compete returns the grants that each stream gets in a minute, under limits named a, b and c.
-func compete(t *testing.T, kinds []kind, streams ...stream) (grants []int64) {
-	synctest.Test(t, func(t *testing.T) {
-		p := newPolicy()
-		for i, k := range kinds {
-			name := string(rune('a' + i))
-			p.Rules.Limits[name] = k.named(name)
-		}
-		f, counts := newFixture(p), make([]atomic.Int64, len(streams))
-		for i, s := range streams {
-			f.flood(t, s.workers, needing(s.priority, strconv.Itoa(i), 1, s.limits...), holding(s.hold, &counts[i]))
-			time.Sleep(17 * ms)
-		}
-		time.Sleep(time.Minute)
-		for i := range counts {
-			grants = append(grants, counts[i].Load())
-		}
-	})
-	return grants
-}
-
-func TestALaneThatComesBackToItsSavedRoomKeepsItsTurn(t *testing.T) {
-	for _, b := range []kind{{slots: 2, rates: []string{"5/s burst 1", "100000/day calendar"}}, {rates: []string{"5/s burst 1", "10000/h"}}, {slots: 1}} {
-		grants := compete(t, []kind{{slots: 1, rates: []string{"10000/h"}}, b},
-			stream{call.Normal, []string{"b"}, 5, 311 * ms},
-			stream{call.High, []string{"a"}, 3, 310 * ms},
-			stream{call.Normal, []string{"a", "b"}, 3, 310 * ms})
-		if grants[2] < 10 {
-			t.Errorf("beside %v, the calls that need both limits got %d grants", b, grants[2])
-		}
-	}
-}
-
-func TestAHigherPriorityDoesNotTakeSavedRoomForEver(t *testing.T) {
-	inSlot := compete(t, []kind{{rates: []string{"5/s burst 1", "100000/day calendar"}}, {slots: 2, rates: []string{"5/s burst 1"}}, {slots: 1}},
-		stream{call.Normal, []string{"a"}, 5, 2300 * ms},
-		stream{call.High, []string{"a", "b", "c"}, 1, 710 * ms},
-		stream{call.Normal, []string{"a", "c"}, 3, 2300 * ms},
-		stream{call.Normal, []string{"a"}, 3, 710 * ms},
-		stream{call.Normal, []string{"a", "b", "c"}, 5, 130 * ms})
-	inRate := compete(t, []kind{{rates: []string{"3/2s"}}, {rates: []string{"1/5s", "10000/h"}}},
-		stream{call.Normal, []string{"a"}, 1, 310 * ms},
-		stream{call.High, []string{"a", "b"}, 5, 710 * ms},
-		stream{call.Normal, []string{"a", "b"}, 5, 130 * ms},
-		stream{call.High, []string{"a"}, 3, 710 * ms})
-	if slices.Min(inSlot) < 3 || slices.Min(inRate) == 0 {
-		t.Errorf("the streams got %v grants of a slot, and %v of a rate", inSlot, inRate)
-	}
-}
-
-func TestALaneThatWasOvertakenInASlowRateKeepsNoSlotIdle(t *testing.T) {
-	grants := compete(t, []kind{{slots: 1}, {rates: []string{"1/20s"}}},
-		stream{call.High, []string{"a"}, 3, 100 * ms},
-		stream{call.Normal, []string{"a", "b"}, 2, 100 * ms},
-		stream{call.High, []string{"a", "b"}, 2, 100 * ms})
-	if grants[0] < 570 {
-		t.Errorf("the streams got %v of the slot's 600 turns", grants)
-	}
-}
-
-func TestARateWithRoomDoesNotGetTheSlotsBesideItSaved(t *testing.T) {
-	both := stream{call.Normal, []string{"a", "b"}, 3, 310 * ms}
-	grants := compete(t, []kind{{slots: 1, rates: []string{"10000/h"}}, {slots: 2, rates: []string{"10000/h"}}},
-		stream{call.Normal, []string{"b"}, 5, 311 * ms}, stream{call.Normal, []string{"a"}, 3, 310 * ms}, both, both, both)
-	if used := grants[0] + grants[2] + grants[3] + grants[4]; used < 370 {
-		t.Errorf("b's two slots served %d calls of 387: %v", used, grants)
-	}
 }

@@ -91,15 +91,6 @@ func (p *paces) raise(w *waiter, resource call.Resource, to time.Duration) {
 	w.setPace(resource, g)
 }
 
-// raiseAbove makes a slower than b, unless b is so slow that a's room could then be idle for long.
-func (p *paces) raiseAbove(w *waiter, a, b call.Resource) {
-	if pace := p.current(w, b); pace <= time.Minute {
-		g := w.paces[a]
-		g.atLeast = max(g.atLeast, pace+1)
-		w.setPace(a, g)
-	}
-}
-
 func (w *waiter) setPace(resource call.Resource, g guess) {
 	if w.paces == nil {
 		w.paces = make(map[call.Resource]guess)

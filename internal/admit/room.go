@@ -38,6 +38,7 @@ type waiter struct {
 	since, deadline time.Time
 	placed          bool
 	paces           map[call.Resource]guess
+	overtaken       bool // a call that its saved room did not bind has gone before it
 
 	// The decision is final once done is closed.
 	decision

@@ -54,8 +54,7 @@ type saving struct {
 	// calls are granted, so that the lane gets its share of a window that opens all at once.
 	turns, maxTurns float64
 	keepFor         time.Duration
-	lapses          int  // since the lane's last grant
-	overtaken       bool // by a call of higher priority that it does not bind, since the lane's last grant
+	lapses          int // since the lane's last grant
 	timer           *time.Timer
 }
 
@@ -83,19 +82,43 @@ func (s *savings) savedBy(w *waiter) (resources []call.Resource) {
 	return resources
 }
 
+func (s *savings) headOf(own *saver) *waiter { return s.room.waiters[s.room.queue.Lane(own.lane)[0]] }
+
 // binds reports whether a call of another lane must leave the saved room alone.
-// One that also needs what the saver waits for is put in order by that line.
-func (v *saving) binds(w *waiter) bool { return !w.call.Needs(v.saver.waitsFor) }
+//
+// One that also needs what the saver waits for is put in order by that line, so it may
+// overtake the saver. That must not happen at every turn, so it happens only once,
+// except that of two calls that have been overtaken the older goes first.
+func (s *savings) binds(saved *saving, w *waiter) bool {
+	if !w.call.Needs(saved.saver.waitsFor) {
+		return true
+	}
+	head := s.headOf(saved.saver)
+	return head.overtaken && (!w.overtaken || head.call.Seq < w.call.Seq)
+}
+
+// giveWay reports whether the waiter has to let an overtaken lane go first in a resource.
+// If so, it drops the waiter's own savings, since that lane may be waiting for them.
+func (s *savings) giveWay(w *waiter, in call.Resource) bool {
+	for other := range s.ahead(w, in) {
+		if w.call.Needs(other.saver.waitsFor) {
+			for own := s.byLane[w.lane]; own != nil && len(own.savings) > 0; {
+				s.drop(own.savings[0])
+			}
+			return true
+		}
+	}
+	return false
+}
 
 // moved follows a lane's going from the head of one line to another line.
 func (s *savings) moved(w *waiter, from, to call.Resource) {
+	if s.giveWay(w, to) {
+		return
+	}
 	if own := s.byLane[w.lane]; own != nil {
 		own.waitsFor = to
 		for _, saved := range slices.Clone(own.savings) {
-			if saved.in == to && saved.overtaken && from.Kind == call.OfLimit {
-				// Its room is gone. It keeps the other limit this time, or it might be overtaken for ever.
-				s.room.paces.raiseAbove(w, from, to)
-			}
 			if !s.room.paces.slower(w, saved.in, to) {
 				s.drop(saved)
 			}
@@ -112,7 +135,7 @@ func (s *savings) moved(w *waiter, from, to call.Resource) {
 // short, the lane also keeps the faster limits whose lines it has just passed:
 // another call that went in between would only put those out of step with this one.
 func (s *savings) slept(w *waiter, block *quota.Block) {
-	if block.Reason != call.Rate || block.Wait <= 0 || len(w.call.Charges) < 2 {
+	if s.giveWay(w, block.On) || block.Reason != call.Rate || block.Wait <= 0 || len(w.call.Charges) < 2 {
 		return
 	}
 	saved := s.savedBy(w)
@@ -160,7 +183,7 @@ func (s *savings) lapse(saved *saving) {
 		return
 	}
 	saved.lapses++
-	head, longer := s.room.waiters[s.room.queue.Lane(own.lane)[0]], saved.keepFor<<saved.lapses
+	head, longer := s.headOf(own), saved.keepFor<<saved.lapses
 	s.room.paces.raise(head, own.waitsFor, longer)
 	if !s.room.paces.slower(head, saved.in, own.waitsFor) {
 		s.drop(saved)
@@ -197,7 +220,7 @@ func (s *savings) left(w *waiter, granted bool) {
 	for _, saved := range slices.Clone(own.savings) {
 		if granted {
 			saved.turns--
-			saved.lapses, saved.overtaken = 0, false
+			saved.lapses = 0
 			saved.timer.Reset(saved.keepFor)
 		}
 		if laneIsEmpty || saved.turns < 1 {
@@ -208,7 +231,8 @@ func (s *savings) left(w *waiter, granted bool) {
 	}
 }
 
-// creditOthers gives the lanes that are away from a line the turns that they would have had there.
+// creditOthers gives the lanes that are away from a line the turns that they would have had there,
+// or notes that they have been overtaken.
 func (s *savings) creditOthers(granted *waiter) {
 	if len(s.byResource) == 0 {
 		return
@@ -217,11 +241,11 @@ func (s *savings) creditOthers(granted *waiter) {
 		for _, saved := range s.byResource[resource] {
 			switch calls := s.room.queue.Lane(saved.saver.lane); {
 			case saved.saver.lane == granted.lane:
-			case saved.binds(granted):
+			case s.binds(saved, granted):
 				saved.turns += queue.Share(calls[0].Priority, granted.call.Priority)
 				saved.turns = min(saved.turns, saved.maxTurns, float64(len(calls)))
-			case granted.call.Priority < calls[0].Priority:
-				saved.overtaken = true
+			default:
+				s.headOf(saved.saver).overtaken = true
 			}
 		}
 	}

@@ -14,6 +14,7 @@ type line struct {
 	resource call.Resource
 	classes  [len(strides)]class
 	clock    uint64 // the due time of the class served last
+	members  int    // the waiting lanes that stand here or have stood here
 }
 
 // class is a line's lanes of one priority.
@@ -29,16 +30,24 @@ type caller struct {
 	index int
 }
 
+// catchUp takes away the credit that a priority would have earned while it had no lane here.
+// A lane that is new to the line waits one stride. One that comes back may have its turn at once.
+func (n *line) catchUp(priority call.Priority, isNew bool) {
+	k, due := &n.classes[priority], n.clock
+	if isNew {
+		due += strides[priority]
+	}
+	if len(k.byName) == 0 {
+		k.due = max(k.due, due)
+	}
+}
+
 // put adds l, or moves it after its head changed.
 func (n *line) put(l *lane, c *call.Call) {
 	k := &n.classes[c.Priority]
 	if k.byName == nil {
 		k.byName = make(map[string]*caller)
 		k.byTurn = heap.New(func(a, b *caller) bool { return a.turn < b.turn }, func(w *caller) *int { return &w.index })
-	}
-	if len(k.byName) == 0 {
-		// A priority earns no credit while it has nothing waiting.
-		k.due = max(k.due, n.clock+l.dueIn)
 	}
 	who := k.byName[c.Caller]
 	if who == nil {
@@ -53,7 +62,6 @@ func (n *line) put(l *lane, c *call.Call) {
 
 func (n *line) remove(l *lane, c *call.Call) {
 	k := &n.classes[c.Priority]
-	l.dueIn = max(k.due, n.clock) - n.clock
 	who := k.byName[c.Caller]
 	who.lanes.Remove(l)
 	if who.lanes.Len() == 0 {

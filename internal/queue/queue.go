@@ -12,7 +12,7 @@ import (
 type Queue struct {
 	lanes  map[string]*lane
 	of     map[*call.Call]*lane
-	lines  map[call.Resource]*line
+	lines  map[call.Resource]*line // a line may be empty, while lanes that have stood in it wait in others
 	places places
 	turns  uint64 // handed out so far
 }
@@ -25,7 +25,7 @@ type lane struct {
 	units  call.Amounts // the sum of the calls' Units
 	line   *line
 	passed []call.Resource // lines that it has headed since it was last tried
-	dueIn  uint64          // how far its priority was from its turn in the line that it last left
+	joined []*line         // lines in which it has ever stood, at most one for each of its resources
 	// turn is its caller's place among the callers of any line that it joins. It is
 	// the same in all lines, so a lane loses nothing by waiting in another first.
 	turn uint64
@@ -64,7 +64,7 @@ func (q *Queue) Contended(c *call.Call) (call.Resource, bool) { return q.nextLin
 
 func (q *Queue) nextLine(c *call.Call, passed []call.Resource) (call.Resource, bool) {
 	for r := range c.Resources() {
-		if q.lines[r] != nil && !slices.Contains(passed, r) {
+		if q.formed(r) != nil && !slices.Contains(passed, r) {
 			return r, true
 		}
 	}
@@ -77,7 +77,7 @@ func (q *Queue) Add(c *call.Call, r call.Resource) call.Resource {
 	id := c.Lane()
 	l := q.lanes[id]
 	if l == nil {
-		l = &lane{id: id, sums: make([]int64, len(c.Charges)), dueIn: strides[c.Priority], turn: q.nextTurn()}
+		l = &lane{id: id, sums: make([]int64, len(c.Charges)), turn: q.nextTurn()}
 		q.lanes[id] = l
 	}
 	q.of[c] = l
@@ -106,8 +106,8 @@ func (q *Queue) Remove(c *call.Call, granted bool) call.Resource {
 	}
 	l.count(c, -1)
 	if len(l.calls) == 0 {
-		delete(q.lanes, l.id)
-		q.leave(l, c)
+		line.remove(l, c)
+		q.forget(l)
 	} else {
 		line.put(l, c)
 	}
@@ -125,7 +125,7 @@ func (q *Queue) Remove(c *call.Call, granted bool) call.Resource {
 
 // Head returns the call whose turn it is in the line for r, or nil.
 func (q *Queue) Head(r call.Resource) *call.Call {
-	if line := q.lines[r]; line != nil {
+	if line := q.formed(r); line != nil {
 		return line.next().head()
 	}
 	return nil
@@ -146,21 +146,17 @@ func (q *Queue) Pass(c *call.Call, saved ...call.Resource) (call.Resource, bool)
 	}
 	r, ok := q.nextLine(c, l.passed)
 	if ok {
-		q.leave(l, c)
+		l.line.remove(l, c)
 		q.join(l, r)
 	}
 	return r, ok
 }
 
-// Park puts the lane of c, which was tried, in line for what refused it. If the lane
-// has room saved there, its turn has come already, so it does not wait for its priority's next one.
-func (q *Queue) Park(c *call.Call, r call.Resource, saved ...call.Resource) {
+// Park puts the lane of c, which was tried, in line for what refused it.
+func (q *Queue) Park(c *call.Call, r call.Resource) {
 	l := q.of[c]
 	if l.line.resource != r {
-		q.leave(l, c)
-		if slices.Contains(saved, r) {
-			l.dueIn = 0
-		}
+		l.line.remove(l, c)
 		q.join(l, r)
 		if l.line.next() == l {
 			return // it is tried there at once; passing the other lines again would never end
@@ -213,7 +209,7 @@ func (q *Queue) Forecast(c *call.Call) *call.Claim {
 // rivals counts the heads that go before l's in the line for r, and returns
 // the first call there as a sample of their cost.
 func (q *Queue) rivals(l *lane, r call.Resource) (int64, *call.Call) {
-	line := q.lines[r]
+	line := q.formed(r)
 	if line == nil {
 		return 0, l.head()
 	}
@@ -225,18 +221,34 @@ func (q *Queue) nextTurn() uint64 {
 	return q.turns
 }
 
+// formed returns the line for r if a lane stands in it, or else nil.
+func (q *Queue) formed(r call.Resource) *line {
+	if line := q.lines[r]; line != nil && !line.empty() {
+		return line
+	}
+	return nil
+}
+
 func (q *Queue) join(l *lane, r call.Resource) {
 	if q.lines[r] == nil {
 		q.lines[r] = &line{resource: r}
 	}
 	l.line = q.lines[r]
+	isNew := !slices.Contains(l.joined, l.line)
+	if isNew {
+		l.joined = append(l.joined, l.line)
+		l.line.members++
+	}
+	l.line.catchUp(l.head().Priority, isNew)
 	l.line.put(l, l.head())
 }
 
-// leave takes l, the lane of c, out of its line.
-func (q *Queue) leave(l *lane, c *call.Call) {
-	l.line.remove(l, c)
-	if l.line.empty() {
-		delete(q.lines, l.line.resource)
+// forget drops a lane that has no calls left, and the lines that only it had joined.
+func (q *Queue) forget(l *lane) {
+	delete(q.lanes, l.id)
+	for _, line := range l.joined {
+		if line.members--; line.members == 0 {
+			delete(q.lines, line.resource)
+		}
 	}
 }

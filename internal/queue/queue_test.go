@@ -256,5 +256,8 @@ func TestEveryCallComesOutOnce(t *testing.T) {
 		if len(waiting) > 0 {
 			t.Fatalf("%d calls are in no line", len(waiting))
 		}
+		if left := r.Remembered(); left > 0 {
+			t.Fatalf("the empty queue keeps %d lanes and lines", left)
+		}
 	})
 }

@@ -66,7 +66,7 @@ func (l *Ledger) startShare() {
 // addOpenGrantsToShare gives the node's open calls their slots in the share. Those that
 // have yet to arrive also hold the share's fraction of their cost there, until they do.
 func (l *Ledger) addOpenGrantsToShare() {
-	// The sum for each account is rounded up, which favours the calls that will probably arrive last.
+	// The sum for each account is rounded up. The calls that will probably arrive last come first, so they hold the extra unit.
 	grants := slices.SortedFunc(maps.Values(l.grants), func(a, b *grant) int {
 		return cmp.Or(cmp.Compare(a.progress.Written, b.progress.Written), cmp.Compare(b.id, a.id))
 	})

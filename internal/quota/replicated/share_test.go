@@ -68,11 +68,12 @@ func TestACallThatHasYetToArriveWhenAShareBegins(t *testing.T) {
 		n[0].wantRoom(t, 18, call.Rate)
 	})
 	bubble(t, "is settled by the whole difference", func(t *testing.T) {
-		for actual, room := range map[int64]int{28: 18, 32: 14, 25: 21, 3: 25} {
+		for actual, room := range map[int64]int{28: 14, 32: 10, 25: 17, 3: 21} {
 			_, n := cluster(t, 1, limited(0, 0.25, "100/h"))
 			costly := n[0].takeFor(t, plainKey, 28)
 			n[0].beginShare(t)
 			costly.Answer(t.Context(), &success)
+			n[0].send(t, 4)
 			costly.Settle(0, actual)
 			costly.Finish()
 			n[0].wantRoom(t, room, call.Rate)
@@ -90,6 +91,15 @@ func TestACallThatHasYetToArriveWhenAShareBegins(t *testing.T) {
 			end(g, success)
 		}
 		n[0].wantRoom(t, 0, call.Rate)
+	})
+	bubble(t, "holds its room beside an older call that arrives first", func(t *testing.T) {
+		_, n := cluster(t, 1, limited(0, 0.5, "2/s"))
+		older, newer := n[0].take(t), n[0].take(t)
+		n[0].beginShare(t)
+		end(older, success)
+		time.Sleep(5 * time.Second)
+		n[0].wantRoom(t, 0, call.Rate)
+		end(newer, success)
 	})
 	bubble(t, "holds its room beside a newer call that has arrived", func(t *testing.T) {
 		rules := limited(0, 0.5, "2/s")

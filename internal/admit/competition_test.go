@@ -146,3 +146,34 @@ func TestACallThatGivesWayKeepsNoRoomThatTheOtherWaitsFor(t *testing.T) {
 		t.Errorf("the streams got %v of b's 1200 turns", grants)
 	}
 }
+
+// The costly and the cheap call wake each other, by saving room and giving it up, until savings are suspended.
+func TestLanesThatChaseEachOtherComeToRest(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		each := kind{rates: []string{"3/5s"}}
+		f := newFixture(newPolicy(each.named("a"), each.named("b")))
+		throttled := func(p *Permit) { answer(p, throttle(700*ms)) }
+		f.ask(t, needing(call.Normal, "first", 1, "b"), patient, succeed)
+		time.Sleep(100 * ms)
+		costly := f.ask(t, needing(call.Normal, "costly", 3, "a", "b"), patient, succeed)
+		time.Sleep(100 * ms)
+		f.ask(t, needing(call.High, "throttled", 2, "a", "b"), patient, throttled)
+		f.ask(t, needing(call.Normal, "free", 0, "b"), patient, throttled)
+		cheap := f.ask(t, needing(call.High, "cheap", 1, "a", "b"), patient, succeed)
+		<-cheap.done
+		<-costly.done
+		if cheap.err != nil || costly.err != nil || f.now() > 11*time.Second {
+			t.Errorf("the calls got %v and %v after %v", cheap.err, costly.err, f.now())
+		}
+	})
+}
+
+func TestRoomIsLentAsSoonAsAnyLaneOfALineHasToWaitLonger(t *testing.T) {
+	grants := compete(t, 10*time.Minute, []kind{{slots: 2, rates: []string{"2/s burst 1", "100000/day calendar"}}, {rates: []string{"2/s burst 1"}}},
+		stream{call.High, []string{"a", "b"}, 3, 2300 * ms},
+		stream{call.Normal, []string{"b"}, 3, 2301 * ms},
+		stream{call.Normal, []string{"a", "b"}, 3, 2302 * ms})
+	if used := grants[0] + grants[1] + grants[2]; used < 1080 {
+		t.Errorf("the streams used %d of b's 1200 turns: %v", used, grants)
+	}
+}

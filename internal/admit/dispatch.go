@@ -9,6 +9,10 @@ import (
 	"github.com/outpace-proxy/outpace/internal/quota"
 )
 
+// maxTries bounds how often one call is tried in a round. Past it, lanes are
+// waking each other by saving room and giving it up, which could go on for ever.
+const maxTries = 64
+
 // line is the state of the calls that wait for one resource.
 type line struct {
 	refused *waiter      // the line sleeps while this call is its head
@@ -36,6 +40,8 @@ func (r *waitingRoom) wake(resource call.Resource) {
 func (r *waitingRoom) serveLines() {
 	// When several limits come free together, a call that needs more of them is tried first.
 	slices.SortStableFunc(r.awake, func(a, b call.Resource) int { return r.limitsOfHead(a) - r.limitsOfHead(b) })
+	r.round++
+	defer r.savings.resume()
 	for len(r.awake) > 0 {
 		last := len(r.awake) - 1
 		resource := r.awake[last]
@@ -71,6 +77,7 @@ func (r *waitingRoom) serveHead(resource call.Resource) {
 		r.move(head, resource, next)
 		return
 	}
+	r.countTry(head)
 	d := r.granter.reserve(&head.call, r.savings.claimFor(head))
 	head.heldBy = cmp.Or(d.block, head.heldBy)
 	if d.block == nil || defers(d.block, head.deadline) {
@@ -83,12 +90,22 @@ func (r *waitingRoom) serveHead(resource call.Resource) {
 		return
 	}
 	now := time.Now()
-	if d.block.Wait > 0 && !l.opensAt.After(now) {
-		r.savings.wakeLinesOf(head) // Its wait is now known, so some of its saved room may be lent out.
-	}
+	isNewWait := d.block.Wait > 0 && !l.opensAt.After(now) || l.block == nil || l.block.Reason != d.block.Reason
 	l.refused, l.block, l.opensAt = head, d.block, now.Add(d.block.Wait)
+	if isNewWait {
+		r.savings.offerLoans(head, d.block)
+	}
 	r.savings.slept(head, d.block)
 	r.setAlarm(l, resource, d.block.Recheck)
+}
+
+func (r *waitingRoom) countTry(w *waiter) {
+	if w.round != r.round {
+		w.round, w.tries = r.round, 0
+	}
+	if w.tries++; w.tries == maxTries {
+		r.savings.suspend()
+	}
 }
 
 // move follows a lane's going from the head of one line to another line.

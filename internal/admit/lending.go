@@ -1,12 +1,33 @@
 package admit
 
 import (
+	"cmp"
 	"iter"
 	"slices"
 	"time"
 
 	"github.com/outpace-proxy/outpace/internal/call"
+	"github.com/outpace-proxy/outpace/internal/quota"
 )
+
+// minLoan is the shortest wait for which other lines are woken to borrow the saved room.
+// It also bounds how often all savers are visited.
+const minLoan = 100 * time.Millisecond
+
+// offerLoans follows the start of a new wait at the head of a line. It wakes the lines
+// in which the lanes of that line have room saved, since some of it may now be lent out.
+func (s *savings) offerLoans(head *waiter, block *quota.Block) {
+	if len(s.byLane) == 0 || cmp.Or(block.Wait, s.room.paces.current(head, block.On)) < minLoan {
+		return
+	}
+	for _, own := range s.byLane {
+		if own.waitsFor == block.On {
+			for _, saved := range own.savings {
+				s.room.wake(saved.in)
+			}
+		}
+	}
+}
 
 // claimFor returns the waiter's claim, with the room that it must leave to other lanes.
 func (s *savings) claimFor(w *waiter) *call.Claim {

@@ -27,6 +27,7 @@ type waitingRoom struct {
 	placed  int // waiters that count towards the policy's Queue
 	lines   map[call.Resource]*line
 	awake   []call.Resource // lines that have yet to be served
+	round   uint64          // a new one begins whenever the lines are served, or a call's wait ends
 	savings savings
 	paces   paces
 }
@@ -38,7 +39,9 @@ type waiter struct {
 	since, deadline time.Time
 	placed          bool
 	paces           map[call.Resource]guess
-	overtaken       bool // a call that its saved room did not bind has gone before it
+	overtaken       bool   // a call that its saved room did not bind has gone before it
+	round           uint64 // in which it was last tried
+	tries           int    // in that round
 
 	// The decision is final once done is closed.
 	decision
@@ -161,6 +164,7 @@ func (r *waitingRoom) decide(w *waiter, d decision) {
 	}
 	delete(r.waiters, &w.call)
 	r.size.Add(-1)
+	r.round++
 	if w.placed {
 		r.placed--
 	}

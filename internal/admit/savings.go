@@ -37,6 +37,7 @@ type savings struct {
 	room       *waitingRoom
 	byResource map[call.Resource][]*saving // oldest first
 	byLane     map[string]*saver
+	suspended  bool
 }
 
 // saver is a lane that has room saved.
@@ -87,8 +88,8 @@ func (s *savings) headOf(own *saver) *waiter { return s.room.waiters[s.room.queu
 // binds reports whether a call of another lane must leave the saved room alone.
 //
 // One that also needs what the saver waits for is put in order by that line, so it may
-// overtake the saver. That must not happen at every turn, so it happens only once,
-// except that of two calls that have been overtaken the older goes first.
+// overtake the saver. After that, the saver's first call has to let only one kind go
+// before it: an older call that has been overtaken too.
 func (s *savings) binds(saved *saving, w *waiter) bool {
 	if !w.call.Needs(saved.saver.waitsFor) {
 		return true
@@ -102,9 +103,7 @@ func (s *savings) binds(saved *saving, w *waiter) bool {
 func (s *savings) giveWay(w *waiter, in call.Resource) bool {
 	for other := range s.ahead(w, in) {
 		if w.call.Needs(other.saver.waitsFor) {
-			for own := s.byLane[w.lane]; own != nil && len(own.savings) > 0; {
-				s.drop(own.savings[0])
-			}
+			s.dropAll(w.lane)
 			return true
 		}
 	}
@@ -147,17 +146,20 @@ func (s *savings) slept(w *waiter, block *quota.Block) {
 	}
 }
 
-// wakeLinesOf wakes the lines in which the waiter's lane has room saved.
-func (s *savings) wakeLinesOf(w *waiter) {
-	for _, resource := range s.savedBy(w) {
-		s.room.wake(resource)
+// suspend drops all savings, and allows no new ones until resume. Without savings, the lanes always come to rest.
+func (s *savings) suspend() {
+	s.suspended = true
+	for lane := range s.byLane {
+		s.dropAll(lane)
 	}
 }
+
+func (s *savings) resume() { s.suspended = false }
 
 func (s *savings) canSave(resource call.Resource) bool {
 	block := s.room.lines[resource].block
 	isQuota := resource.Kind == call.OfScope && block != nil && block.Reason == call.VendorQuota
-	return (resource.Kind == call.OfLimit || isQuota) && len(s.byResource[resource]) < maxSavers
+	return !s.suspended && (resource.Kind == call.OfLimit || isQuota) && len(s.byResource[resource]) < maxSavers
 }
 
 func (s *savings) save(w *waiter, in, waitsFor call.Resource) {
@@ -205,6 +207,12 @@ func (s *savings) drop(saved *saving) {
 		delete(s.byLane, saved.saver.lane)
 	}
 	s.room.wake(saved.in)
+}
+
+func (s *savings) dropAll(lane string) {
+	for s.byLane[lane] != nil {
+		s.drop(s.byLane[lane].savings[0])
+	}
 }
 
 // left follows a call's leaving the queue.

@@ -13,8 +13,8 @@
 // Before it is tried, a lane must reach the head of every line that has formed
 // for one of its resources. That keeps it from taking the room that is being
 // saved there. It passes each line once for each try, so this ends. A line keeps
-// its turns for as long as a lane that has stood in it waits anywhere. So the shares
-// hold when the limits that bind take turns, and all lanes move from line to line.
+// its turns for as long as a lane that has stood in it waits anywhere. So no priority
+// loses its standing when the limits that bind take turns, and all lanes move from line to line.
 //
 // A lane stands in one line at a time. Package admit saves room for it in the
 // limits whose lines it has passed, so that it finds them all free at once.

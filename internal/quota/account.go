@@ -49,7 +49,9 @@ func (a *account) adopt(now time.Time, l *countedLimit) {
 // block returns what keeps the charge from fitting in l, or nil. l is this node's
 // own part of the account's limit.
 func (a *account) block(now time.Time, l *Limit, charge call.Charge) (block *Block) {
-	if slots := cmp.Or(charge.Slots, l.Concurrency); slots > 0 && a.slots+int(charge.Saved.Calls) >= slots {
+	// An adaptive cap may be above a node's share of the slots.
+	slots := min(cmp.Or(charge.Slots, l.Concurrency), l.Concurrency)
+	if slots > 0 && a.slots+int(charge.Saved.Calls) >= slots {
 		block = &Block{Reason: call.Concurrency, Limit: l}
 	}
 	if charge.Cost == 0 {

@@ -54,6 +54,7 @@ func (l *Ledger) startShare() {
 	memory := l.replica.memory.EmptyPart(l.replica.rules, func() time.Time { return at.Add(l.node.clock().Sub(start)) })
 	l.share = &share{memory, make(map[account]int64), make(map[verdictKind]step)}
 	l.addOpenGrantsToShare()
+	l.leaveSlotsToOthers()
 	memory.AddPartOf(l.replica.memory, l.replica.rules.Share)
 	// A pause may be among what the log was never told.
 	for _, s := range slices.Concat(l.unacknowledged.steps(), l.pending) {
@@ -61,37 +62,6 @@ func (l *Ledger) startShare() {
 			s.scaled(l.replica.rules.Share).playLate(memory)
 		}
 	}
-}
-
-// addOpenGrantsToShare gives the node's open calls their slots in the share. Those that
-// have yet to arrive also hold the share's fraction of their cost there, until they do.
-func (l *Ledger) addOpenGrantsToShare() {
-	// The sum for each account is rounded up. The calls that will probably arrive last come first, so they hold the extra unit.
-	grants := slices.SortedFunc(maps.Values(l.grants), func(a, b *grant) int {
-		return cmp.Or(cmp.Compare(a.progress.Written, b.progress.Written), cmp.Compare(b.id, a.id))
-	})
-	fraction, sums := l.replica.rules.Share, make(map[account]int64)
-	for _, g := range grants {
-		claim, progress := *g.claim, g.progress
-		claim.Charges, progress.Late = slices.Clone(claim.Charges), true
-		g.leftOut = make([]int64, len(claim.Charges))
-		for i, charge := range g.claim.Charges {
-			a := account{charge.Limit, charge.Key}
-			held := quota.ScaleUp(sums[a]+charge.Cost, fraction) - quota.ScaleUp(sums[a], fraction)
-			sums[a] += charge.Cost
-			claim.Charges[i].Cost, g.leftOut[i] = held, charge.Cost-held
-		}
-		g.inShare = l.share.memory.Force(&claim, progress)
-	}
-}
-
-// playInShare applies a step to the grant's part in the share. A settlement changes that
-// part by the whole difference, since the other nodes will not hear of it during the outage.
-func (g *grant) playInShare(s step) quota.Effect {
-	if s.Do == settles && s.Charge < len(g.leftOut) {
-		s.Cost = max(0, s.Cost-g.leftOut[s.Charge])
-	}
-	return s.scaled(g.l.replica.rules.Share).play(g.inShare, g.claim)
 }
 
 func (l *Ledger) dropShare() {

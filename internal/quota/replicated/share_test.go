@@ -1,6 +1,7 @@
 package replicated_test
 
 import (
+	"context"
 	"testing"
 	"time"
 
@@ -27,6 +28,17 @@ func (n node) beginShare(t *testing.T) {
 	t.Helper()
 	n.set(cut)
 	n.takeFor(t, plainKey+4, 1).Cancel()
+}
+
+// fillSlots opens calls until one is refused.
+func (n node) fillSlots(claim *call.Claim) (open []quota.Grant) {
+	for {
+		g, _, _ := quotatest.Take(context.Background(), n, claim)
+		if g == nil {
+			return open
+		}
+		open = append(open, g)
+	}
 }
 
 func TestACallThatHasYetToArriveWhenAShareBegins(t *testing.T) {
@@ -111,5 +123,56 @@ func TestACallThatHasYetToArriveWhenAShareBegins(t *testing.T) {
 		time.Sleep(5 * time.Second)
 		n[0].wantRoom(t, 0, call.Rate)
 		end(slow, success)
+	})
+}
+
+func TestAShareOfSlotsThatOtherNodesHold(t *testing.T) {
+	// Of 12 slots, each of three nodes has a share of 4.
+	for name, tc := range map[string]struct{ open, room [3]int }{
+		"one node has all":        {open: [3]int{12, 0, 0}, room: [3]int{0, 0, 0}},
+		"one node has half":       {open: [3]int{6, 0, 0}, room: [3]int{0, 2, 2}},
+		"each node has a few":     {open: [3]int{1, 1, 1}, room: [3]int{3, 3, 3}},
+		"each node has its share": {open: [3]int{4, 4, 4}, room: [3]int{0, 0, 0}},
+	} {
+		bubble(t, name, func(t *testing.T) {
+			_, n := cluster(t, 3, limited(12, 1.0/3))
+			var open [3][]quota.Grant
+			for i, count := range tc.open {
+				for range count {
+					open[i] = append(open[i], n[i].take(t))
+				}
+			}
+			time.Sleep(2 * heartbeat)
+			for i := range n {
+				n[i].beginShare(t)
+			}
+			for i, want := range tc.room {
+				more := n[i].fillSlots(plain())
+				if open[i] = append(open[i], more...); len(more) != want {
+					t.Errorf("node %d opened %d more calls, want %d", i, len(more), want)
+				}
+			}
+			time.Sleep(15*time.Second + time.Millisecond)
+			for i := range n {
+				for _, g := range open[i] {
+					end(g, success)
+				}
+				if got := len(n[i].fillSlots(plain())); got != 4 {
+					t.Errorf("after a lease, node %d opened %d calls, want its 4", i, got)
+				}
+			}
+		})
+	}
+}
+
+func TestAnAdaptiveCapDoesNotRaiseAShareOfSlots(t *testing.T) {
+	bubble(t, "", func(t *testing.T) {
+		_, n := cluster(t, 1, limited(12, 0.25))
+		n[0].beginShare(t)
+		capped := plain()
+		capped.Charges[0].Slots = 10
+		if got := len(n[0].fillSlots(capped)); got != 3 {
+			t.Errorf("the node opened %d calls, want its 3", got)
+		}
 	})
 }

@@ -147,11 +147,20 @@ func TestACallThatGivesWayKeepsNoRoomThatTheOtherWaitsFor(t *testing.T) {
 	}
 }
 
-// The costly and the cheap call wake each other, by saving room and giving it up, until savings are suspended.
+// The costly and the cheap call wake each other, by saving room and giving it up, until they may save no more.
 func TestLanesThatChaseEachOtherComeToRest(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		each := kind{rates: []string{"3/5s"}}
-		f := newFixture(newPolicy(each.named("a"), each.named("b")))
+		f := newFixture(newPolicy(each.named("a"), each.named("b"), kind{rates: []string{"1/m"}}.named("c"), kind{rates: []string{"1/30s"}}.named("d")))
+		// A call that needs neither of their limits has room saved meanwhile, and must keep it.
+		f.ask(t, needing(call.Normal, "early", 1, "c"), patient, succeed)
+		bystander := f.ask(t, needing(call.Normal, "bystander", 1, "c", "d"), patient, succeed)
+		rival := f.ask(t, needing(call.Normal, "rival", 1, "c"), patient, succeed)
+		time.Sleep(50 * time.Second)
+		f.ask(t, needing(call.Normal, "early", 1, "d"), patient, succeed)
+		time.Sleep(12 * time.Second)
+
+		start := f.now()
 		throttled := func(p *Permit) { answer(p, throttle(700*ms)) }
 		f.ask(t, needing(call.Normal, "first", 1, "b"), patient, succeed)
 		time.Sleep(100 * ms)
@@ -162,9 +171,11 @@ func TestLanesThatChaseEachOtherComeToRest(t *testing.T) {
 		cheap := f.ask(t, needing(call.High, "cheap", 1, "a", "b"), patient, succeed)
 		<-cheap.done
 		<-costly.done
-		if cheap.err != nil || costly.err != nil || f.now() > 11*time.Second {
-			t.Errorf("the calls got %v and %v after %v", cheap.err, costly.err, f.now())
+		if cheap.err != nil || costly.err != nil || f.now()-start > 11*time.Second {
+			t.Errorf("the calls got %v and %v after %v", cheap.err, costly.err, f.now()-start)
 		}
+		bystander.wantPermit(t, 80*time.Second)
+		<-rival.done
 	})
 }
 

@@ -9,8 +9,9 @@ import (
 	"github.com/outpace-proxy/outpace/internal/quota"
 )
 
-// maxTries bounds how often one call is tried in a round. Past it, lanes are
-// waking each other by saving room and giving it up, which could go on for ever.
+// A call that is tried maxTries times in a round shows that lanes are waking each other by
+// saving room and giving it up, which could go on for ever. Its lane then saves nothing for
+// the rest of the round. If it is tried as often again, no lane does.
 const maxTries = 64
 
 // line is the state of the calls that wait for one resource.
@@ -103,10 +104,15 @@ func (r *waitingRoom) countTry(w *waiter) {
 	if w.round != r.round {
 		w.round, w.tries = r.round, 0
 	}
-	if w.tries++; w.tries == maxTries {
+	switch w.tries++; w.tries {
+	case maxTries:
+		r.savings.dropAll(w.lane)
+	case 2 * maxTries:
 		r.savings.suspend()
 	}
 }
+
+func (r *waitingRoom) triedTooOften(w *waiter) bool { return w.round == r.round && w.tries >= maxTries }
 
 // move follows a lane's going from the head of one line to another line.
 func (r *waitingRoom) move(head *waiter, from, to call.Resource) {

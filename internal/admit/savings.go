@@ -125,7 +125,7 @@ func (s *savings) moved(w *waiter, from, to call.Resource) {
 	}
 	// Room that a call saved as it stepped aside would only hold up those that are to go first.
 	stepsAside := to.Kind == call.OfUnits || w.call.Yields && to.Kind == call.OfUnreserved
-	if !stepsAside && s.canSave(from) && s.room.paces.slower(w, from, to) {
+	if !stepsAside && s.canSave(w, from) && s.room.paces.slower(w, from, to) {
 		s.save(w, from, to)
 	}
 }
@@ -140,7 +140,7 @@ func (s *savings) slept(w *waiter, block *quota.Block) {
 	saved := s.savedBy(w)
 	for resource := range w.call.Resources() {
 		contended := s.room.lines[resource] != nil && resource != block.On && !slices.Contains(saved, resource)
-		if contended && s.canSave(resource) && block.Wait <= s.room.paces.slowest(w, resource)*3/2 {
+		if contended && s.canSave(w, resource) && block.Wait <= s.room.paces.slowest(w, resource)*3/2 {
 			s.save(w, resource, block.On)
 		}
 	}
@@ -156,10 +156,13 @@ func (s *savings) suspend() {
 
 func (s *savings) resume() { s.suspended = false }
 
-func (s *savings) canSave(resource call.Resource) bool {
+func (s *savings) canSave(w *waiter, resource call.Resource) bool {
+	if s.suspended || s.room.triedTooOften(w) {
+		return false
+	}
 	block := s.room.lines[resource].block
 	isQuota := resource.Kind == call.OfScope && block != nil && block.Reason == call.VendorQuota
-	return !s.suspended && (resource.Kind == call.OfLimit || isQuota) && len(s.byResource[resource]) < maxSavers
+	return (resource.Kind == call.OfLimit || isQuota) && len(s.byResource[resource]) < maxSavers
 }
 
 func (s *savings) save(w *waiter, in, waitsFor call.Resource) {

@@ -44,13 +44,25 @@ func (g *grant) playInShare(s step) quota.Effect {
 
 // slotUse is the open calls of one account.
 type slotUse struct {
-	own, others int
-	standIn     *call.Claim // takes one of the account's slots, and nothing else
+	byNode  map[string]int
+	total   int
+	standIn *call.Claim // takes one of the account's slots, and nothing else
 }
 
-// leaveSlotsToOthers fills some of the share's slots, if the other nodes have more than
-// their shares open. This node then adds no more than its fraction of the free slots.
-// It cannot hear when those calls end, so it waits for a lease, as it would for a dead node.
+// standInsNeeded returns how many of its share's slots a node must leave empty. That is none unless
+// a node holds more than its fraction of the limit. Each may then add only its fraction of the free slots.
+func (u *slotUse) standInsNeeded(node string, limit *quota.Limit, fraction float64) int {
+	const rounding = 1e-9
+	if most := slices.Max(slices.Collect(maps.Values(u.byNode))); float64(most) <= float64(limit.Concurrency)*fraction+rounding {
+		return 0
+	}
+	own, free := u.byNode[node], max(0, limit.Concurrency-u.total)
+	allowed := own + int(float64(free)*fraction+rounding)
+	return min(u.total-own, limit.Scaled(fraction).Concurrency-allowed)
+}
+
+// leaveSlotsToOthers fills slots of the share with stand-ins for other nodes' calls. This node
+// cannot hear when those calls end, so it waits for a lease, as it would for a dead node.
 func (l *Ledger) leaveSlotsToOthers() {
 	rules := l.replica.rules
 	var standIns []quota.Grant
@@ -59,9 +71,7 @@ func (l *Ledger) leaveSlotsToOthers() {
 		if limit == nil || limit.Concurrency == 0 {
 			continue
 		}
-		free := max(0, limit.Concurrency-use.own-use.others)
-		allowed := use.own + int(float64(free)*rules.Share+1e-9)
-		for range min(use.others, limit.Scaled(rules.Share).Concurrency-allowed) {
+		for range use.standInsNeeded(l.name, limit, rules.Share) {
 			standIns = append(standIns, l.share.memory.Force(use.standIn, quota.Progress{Written: forEver, Answered: true, Late: true}))
 		}
 	}
@@ -69,7 +79,9 @@ func (l *Ledger) leaveSlotsToOthers() {
 		return
 	}
 	l.workers.Go(func() {
-		sleep(l.stop, lease)
+		if sleep(l.stop, lease); l.isClosed() {
+			return
+		}
 		for _, g := range standIns {
 			g.Finish()
 		}
@@ -77,26 +89,31 @@ func (l *Ledger) leaveSlotsToOthers() {
 	})
 }
 
-func (l *Ledger) slotUses() map[account]slotUse {
-	uses := make(map[account]slotUse)
-	count := func(claim *call.Claim, progress quota.Progress, own, others int) {
+func (l *Ledger) slotUses() map[account]*slotUse {
+	uses := make(map[account]*slotUse)
+	count := func(node string, claim *call.Claim, progress quota.Progress) {
 		if progress.Finished {
 			return
 		}
 		for _, charge := range claim.Charges {
-			a, standIn := account{charge.Limit, charge.Key}, withoutCharges(claim)
-			standIn.Charges = []call.Charge{{Limit: charge.Limit, Key: charge.Key}}
-			uses[a] = slotUse{uses[a].own + own, uses[a].others + others, standIn}
+			a := account{charge.Limit, charge.Key}
+			if uses[a] == nil {
+				uses[a] = &slotUse{byNode: make(map[string]int), standIn: withoutCharges(claim)}
+				uses[a].standIn.Charges = []call.Charge{{Limit: charge.Limit, Key: charge.Key}}
+			}
+			uses[a].byNode[node]++
+			uses[a].total++
 		}
 	}
 	for _, g := range l.grants {
-		count(g.claim, g.progress, 1, 0)
+		count(l.name, g.claim, g.progress)
 	}
 	for name, m := range l.replica.nodes {
+		if name == l.name {
+			continue // The log may not have heard the latest of this node's calls.
+		}
 		for _, o := range m.Grants {
-			if name != l.name {
-				count(o.Claim, o.Progress, 0, 1)
-			}
+			count(name, o.Claim, o.Progress)
 		}
 	}
 	return uses

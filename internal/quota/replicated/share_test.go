@@ -132,6 +132,7 @@ func TestAShareOfSlotsThatOtherNodesHold(t *testing.T) {
 		"one node has all":        {open: [3]int{12, 0, 0}, room: [3]int{0, 0, 0}},
 		"one node has half":       {open: [3]int{6, 0, 0}, room: [3]int{0, 2, 2}},
 		"each node has a few":     {open: [3]int{1, 1, 1}, room: [3]int{3, 3, 3}},
+		"one node has its share":  {open: [3]int{4, 0, 0}, room: [3]int{0, 4, 4}},
 		"each node has its share": {open: [3]int{4, 4, 4}, room: [3]int{0, 0, 0}},
 	} {
 		bubble(t, name, func(t *testing.T) {
@@ -163,6 +164,17 @@ func TestAShareOfSlotsThatOtherNodesHold(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestSharesThatAreRoundedUpLeaveRoomForOpenCalls(t *testing.T) {
+	bubble(t, "", func(t *testing.T) {
+		_, n := cluster(t, 3, limited(2, 1.0/3))
+		n[0].take(t)
+		n[1].take(t)
+		time.Sleep(2 * heartbeat)
+		n[2].beginShare(t)
+		n[2].wantRoom(t, 0, call.Concurrency)
+	})
 }
 
 func TestAnAdaptiveCapDoesNotRaiseAShareOfSlots(t *testing.T) {

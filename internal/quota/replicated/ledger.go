@@ -196,7 +196,7 @@ func (l *Ledger) Sync(ctx context.Context) error {
 // bucket would seem to be in debt.
 func (l *Ledger) advanceClockFor(claim *call.Claim) {
 	polling := len(l.places.until) > 0
-	if claim.InLine && (polling || !l.replica.others(l.replica.now, l.name)) {
+	if claim.InLine && (polling || l.replica.others(l.replica.now, l.name) == 0) {
 		l.advanceClock()
 	}
 }

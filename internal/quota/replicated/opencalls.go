@@ -49,11 +49,13 @@ type slotUse struct {
 	standIn *call.Claim // takes one of the account's slots, and nothing else
 }
 
-// standInsNeeded returns how many of its share's slots a node must leave empty. That is none unless
-// a node holds more than its fraction of the limit. Each may then add only its fraction of the free slots.
-func (u *slotUse) standInsNeeded(node string, limit *quota.Limit, fraction float64) int {
+// standInsNeeded returns how many of its share's slots a node must leave empty. That is none if
+// the whole shares of all nodes fit in the limit, and no node holds more than its own.
+// Otherwise each node may add only its fraction of the free slots.
+func (u *slotUse) standInsNeeded(node string, nodes int, limit *quota.Limit, fraction float64) int {
 	const rounding = 1e-9
-	if most := slices.Max(slices.Collect(maps.Values(u.byNode))); float64(most) <= float64(limit.Concurrency)*fraction+rounding {
+	most := slices.Max(slices.Collect(maps.Values(u.byNode)))
+	if float64(nodes)*fraction <= 1+rounding && float64(most) <= float64(limit.Concurrency)*fraction+rounding {
 		return 0
 	}
 	own, free := u.byNode[node], max(0, limit.Concurrency-u.total)
@@ -64,14 +66,15 @@ func (u *slotUse) standInsNeeded(node string, limit *quota.Limit, fraction float
 // leaveSlotsToOthers fills slots of the share with stand-ins for other nodes' calls. This node
 // cannot hear when those calls end, so it waits for a lease, as it would for a dead node.
 func (l *Ledger) leaveSlotsToOthers() {
-	rules := l.replica.rules
+	// A rolling deploy can run more nodes than there are shares.
+	rules, nodes := l.replica.rules, 1+l.replica.others(l.replica.lastStamp, l.name)
 	var standIns []quota.Grant
 	for a, use := range l.slotUses() {
 		limit := rules.Limits[a.limit]
 		if limit == nil || limit.Concurrency == 0 {
 			continue
 		}
-		for range use.standInsNeeded(l.name, limit, rules.Share) {
+		for range use.standInsNeeded(l.name, nodes, limit, rules.Share) {
 			standIns = append(standIns, l.share.memory.Force(use.standIn, quota.Progress{Written: forEver, Answered: true, Late: true}))
 		}
 	}

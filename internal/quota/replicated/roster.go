@@ -96,14 +96,15 @@ func (r *roster) lapsed(now time.Time) iter.Seq[*member] {
 	}
 }
 
-// others reports whether any node but this one is alive.
-func (r *roster) others(now time.Time, node string) bool {
+// others returns how many nodes are alive besides this one.
+func (r *roster) others(now time.Time, node string) int {
+	alive := 0
 	for name, m := range r.nodes {
 		if name != node && m.Expires.After(now) {
-			return true
+			alive++
 		}
 	}
-	return false
+	return alive
 }
 
 // covers reports whether every batch that old has heard has been heard here. A

@@ -127,17 +127,21 @@ func TestACallThatHasYetToArriveWhenAShareBegins(t *testing.T) {
 }
 
 func TestAShareOfSlotsThatOtherNodesHold(t *testing.T) {
-	// Of 12 slots, each of three nodes has a share of 4.
-	for name, tc := range map[string]struct{ open, room [3]int }{
-		"one node has all":        {open: [3]int{12, 0, 0}, room: [3]int{0, 0, 0}},
-		"one node has half":       {open: [3]int{6, 0, 0}, room: [3]int{0, 2, 2}},
-		"each node has a few":     {open: [3]int{1, 1, 1}, room: [3]int{3, 3, 3}},
-		"one node has its share":  {open: [3]int{4, 0, 0}, room: [3]int{0, 4, 4}},
-		"each node has its share": {open: [3]int{4, 4, 4}, room: [3]int{0, 0, 0}},
+	// Of 12 slots, each node has a share of 4. A fourth node is one that a rolling deploy has added.
+	for name, tc := range map[string]struct{ open, room []int }{
+		"one node has all":              {open: []int{12, 0, 0}, room: []int{0, 0, 0}},
+		"one node has half":             {open: []int{6, 0, 0}, room: []int{0, 2, 2}},
+		"each node has a few":           {open: []int{1, 1, 1}, room: []int{3, 3, 3}},
+		"one node has its share":        {open: []int{4, 0, 0}, room: []int{0, 4, 4}},
+		"each node has its share":       {open: []int{4, 4, 4}, room: []int{0, 0, 0}},
+		"one is above and one is below": {open: []int{5, 2, 0}, room: []int{0, 1, 1}},
+		"a fourth node finds all taken": {open: []int{4, 4, 4, 0}, room: []int{0, 0, 0, 0}},
+		"four nodes have all":           {open: []int{3, 3, 3, 3}, room: []int{0, 0, 0, 0}},
+		"two of four nodes are idle":    {open: []int{4, 4, 0, 0}, room: []int{0, 0, 1, 1}},
 	} {
 		bubble(t, name, func(t *testing.T) {
-			_, n := cluster(t, 3, limited(12, 1.0/3))
-			var open [3][]quota.Grant
+			_, n := cluster(t, len(tc.open), limited(12, 1.0/3))
+			open := make([][]quota.Grant, len(n))
 			for i, count := range tc.open {
 				for range count {
 					open[i] = append(open[i], n[i].take(t))

@@ -64,7 +64,7 @@ type places struct {
 // nodes' calls. It shortens the block's Recheck, since asking again renews the place.
 func (l *Ledger) standInLine(claim *call.Claim, b *quota.Block) {
 	now := l.replica.now
-	if !claim.InLine || b.Reason == call.StoreDown || b.Reason == call.OperatorPause || !l.replica.others(now, l.name) {
+	if !claim.InLine || b.Reason == call.StoreDown || b.Reason == call.OperatorPause || l.replica.others(now, l.name) == 0 {
 		return
 	}
 	if b.Recheck == 0 || b.Recheck > renewal {

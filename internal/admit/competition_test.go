@@ -1,6 +1,7 @@
 package admit
 
 import (
+	"maps"
 	"slices"
 	"strconv"
 	"sync/atomic"
@@ -177,6 +178,49 @@ func TestLanesThatChaseEachOtherComeToRest(t *testing.T) {
 		bystander.wantPermit(t, 80*time.Second)
 		<-rival.done
 	})
+}
+
+// No known traffic gets as far as the second bound, so the test counts the tries itself.
+func TestACallThatIsTriedTooOftenEndsSavings(t *testing.T) {
+	for name, tc := range map[string]struct {
+		tried  int // 0 for the call that has room saved, and 1 for the other
+		tries  int
+		savers int
+	}{
+		"a lane keeps its room below the bound":  {tried: 0, tries: maxTries - 1, savers: 1},
+		"a lane loses its room at the bound":     {tried: 0, tries: maxTries, savers: 0},
+		"other lanes keep theirs":                {tried: 1, tries: 2*maxTries - 1, savers: 1},
+		"all lanes lose theirs at twice as many": {tried: 1, tries: 2 * maxTries, savers: 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				f := newFixture(newPolicy(kind{rates: []string{"1/m"}}.named("c"), kind{rates: []string{"1/30s"}}.named("d")))
+				f.ask(t, needing(call.Normal, "early", 1, "c"), patient, succeed)
+				saver := f.ask(t, needing(call.Normal, "saver", 1, "c", "d"), patient, succeed)
+				rival := f.ask(t, needing(call.Normal, "rival", 1, "c"), patient, succeed)
+				time.Sleep(50 * time.Second)
+				f.ask(t, needing(call.Normal, "early", 1, "d"), patient, succeed)
+				time.Sleep(12 * time.Second)
+
+				f.room.mu.Lock()
+				waiters := slices.SortedFunc(maps.Values(f.room.waiters), func(a, b *waiter) int { return len(b.call.Charges) - len(a.call.Charges) })
+				f.room.round++
+				for range tc.tries {
+					f.room.countTry(waiters[tc.tried])
+				}
+				if got := len(f.room.savings.byLane); got != tc.savers {
+					t.Errorf("%d lanes have room saved, want %d", got, tc.savers)
+				}
+				f.room.unlock()
+
+				<-saver.done
+				<-rival.done
+				if saver.err != nil || rival.err != nil {
+					t.Errorf("the calls got %v and %v", saver.err, rival.err)
+				}
+			})
+		})
+	}
 }
 
 func TestRoomIsLentAsSoonAsAnyLaneOfALineHasToWaitLonger(t *testing.T) {

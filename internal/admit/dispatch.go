@@ -11,7 +11,7 @@ import (
 
 // A call that is tried maxTries times in a round shows that lanes are waking each other by
 // saving room and giving it up, which could go on for ever. Its lane then saves nothing for
-// the rest of the round. If it is tried as often again, no lane does.
+// the rest of the round. If it is tried as often again, no lane saves until all lines are at rest.
 const maxTries = 64
 
 // line is the state of the calls that wait for one resource.

@@ -211,6 +211,19 @@ func TestACallThatIsTriedTooOftenEndsSavings(t *testing.T) {
 				if got := len(f.room.savings.byLane); got != tc.savers {
 					t.Errorf("%d lanes have room saved, want %d", got, tc.savers)
 				}
+				needed := slices.Collect(waiters[0].call.Resources())
+				canSave := func() bool {
+					return slices.ContainsFunc(needed, func(r call.Resource) bool {
+						return f.room.lines[r] != nil && f.room.savings.canSave(waiters[0], r)
+					})
+				}
+				if got := canSave(); got != (tc.savers > 0) {
+					t.Errorf("whether the lane may save room in this round is %v", got)
+				}
+				f.room.serveLines()
+				if !canSave() {
+					t.Error("the lane may not save room once the lines are at rest")
+				}
 				f.room.unlock()
 
 				<-saver.done

@@ -170,6 +170,23 @@ func TestAShareOfSlotsThatOtherNodesHold(t *testing.T) {
 	}
 }
 
+func TestANodeThatHasLeftTakesNothingFromAShareOfSlots(t *testing.T) {
+	bubble(t, "", func(t *testing.T) {
+		_, n := cluster(t, 4, limited(12, 1.0/3))
+		end(n[3].take(t), success)
+		time.Sleep(2 * heartbeat)
+		n[3].Close()
+		for range 4 {
+			n[0].take(t)
+		}
+		time.Sleep(2 * heartbeat)
+		n[1].beginShare(t)
+		if got := len(n[1].fillSlots(plain())); got != 4 {
+			t.Errorf("the node opened %d calls, want its 4", got)
+		}
+	})
+}
+
 func TestSharesThatAreRoundedUpLeaveRoomForOpenCalls(t *testing.T) {
 	bubble(t, "", func(t *testing.T) {
 		_, n := cluster(t, 3, limited(2, 1.0/3))

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/outpace-proxy/outpace/internal/call"
+	"github.com/outpace-proxy/outpace/internal/quota"
 )
 
 // stream is a flood of calls that need some limits and hold their slots for some time.
@@ -148,18 +149,25 @@ func TestACallThatGivesWayKeepsNoRoomThatTheOtherWaitsFor(t *testing.T) {
 	}
 }
 
+// withSavedRoom returns a gate that has the limits c and d besides the given ones. The saver
+// waits for d until 80 s, and has room saved in c meanwhile. The rival waits for that room.
+func withSavedRoom(t *testing.T, limits ...*quota.Limit) (f *fixture, saver, rival *outcome) {
+	f = newFixture(newPolicy(append(limits, kind{rates: []string{"1/m"}}.named("c"), kind{rates: []string{"1/30s"}}.named("d"))...))
+	f.ask(t, needing(call.Normal, "early", 1, "c"), patient, succeed)
+	saver = f.ask(t, needing(call.Normal, "saver", 1, "c", "d"), patient, succeed)
+	rival = f.ask(t, needing(call.Normal, "rival", 1, "c"), patient, succeed)
+	time.Sleep(50 * time.Second)
+	f.ask(t, needing(call.Normal, "early", 1, "d"), patient, succeed)
+	time.Sleep(12 * time.Second)
+	return f, saver, rival
+}
+
 // The costly and the cheap call wake each other, by saving room and giving it up, until they may save no more.
 func TestLanesThatChaseEachOtherComeToRest(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		each := kind{rates: []string{"3/5s"}}
-		f := newFixture(newPolicy(each.named("a"), each.named("b"), kind{rates: []string{"1/m"}}.named("c"), kind{rates: []string{"1/30s"}}.named("d")))
 		// A call that needs neither of their limits has room saved meanwhile, and must keep it.
-		f.ask(t, needing(call.Normal, "early", 1, "c"), patient, succeed)
-		bystander := f.ask(t, needing(call.Normal, "bystander", 1, "c", "d"), patient, succeed)
-		rival := f.ask(t, needing(call.Normal, "rival", 1, "c"), patient, succeed)
-		time.Sleep(50 * time.Second)
-		f.ask(t, needing(call.Normal, "early", 1, "d"), patient, succeed)
-		time.Sleep(12 * time.Second)
+		f, bystander, rival := withSavedRoom(t, each.named("a"), each.named("b"))
 
 		start := f.now()
 		throttled := func(p *Permit) { answer(p, throttle(700*ms)) }
@@ -194,13 +202,7 @@ func TestACallThatIsTriedTooOftenEndsSavings(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				f := newFixture(newPolicy(kind{rates: []string{"1/m"}}.named("c"), kind{rates: []string{"1/30s"}}.named("d")))
-				f.ask(t, needing(call.Normal, "early", 1, "c"), patient, succeed)
-				saver := f.ask(t, needing(call.Normal, "saver", 1, "c", "d"), patient, succeed)
-				rival := f.ask(t, needing(call.Normal, "rival", 1, "c"), patient, succeed)
-				time.Sleep(50 * time.Second)
-				f.ask(t, needing(call.Normal, "early", 1, "d"), patient, succeed)
-				time.Sleep(12 * time.Second)
+				f, saver, rival := withSavedRoom(t)
 
 				f.room.mu.Lock()
 				waiters := slices.SortedFunc(maps.Values(f.room.waiters), func(a, b *waiter) int { return len(b.call.Charges) - len(a.call.Charges) })
